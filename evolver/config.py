@@ -1,0 +1,203 @@
+"""The settings: defaults, then `config.json`, then flags."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from evolver.errors import InputError
+from evolver.types.base import Frozen, Json
+from evolver.types.history import FORMAT
+
+SandboxMode: TypeAlias = Literal["auto", "require", "off"]
+Effort: TypeAlias = Literal["minimal", "flat", "full", "adaptive"]
+Seconds: TypeAlias = Annotated[float, Field(gt=0, le=604_800)]
+Count: TypeAlias = Annotated[int, Field(ge=0)]
+Positive: TypeAlias = Annotated[int, Field(ge=1)]
+Dollars: TypeAlias = Annotated[float, Field(ge=0)]
+
+
+class Section(Frozen):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class HarnessConfig(Section):
+    command: str = ""
+    """Split like a shell line. A word that names one of the version's files means its staged copy."""
+    args: tuple[str, ...] = (
+        *("--input", "{input}", "--output", "{output}"),
+        *("--traces-dir", "{traces_dir}", "--config", "{config}"),
+    )
+    entry: str = ""
+    """The file that a submitted file replaces."""
+    function: str | None = None
+    """Call this function of `entry` with the input, in place of the command-line contract."""
+    timeout_per_task_sec: Seconds = 60
+    memory_mb: Annotated[int, Field(ge=16)] = 4096
+    read: tuple[str, ...] = ()
+    """More paths that confined processes may read. Relative ones start at the project."""
+
+
+class LangSmithConfig(Section):
+    enabled: bool = True
+    """On wherever the key is set, unless this is false."""
+    api_key_env: str = "LANGSMITH_API_KEY"
+    project_prefix: str = "harness-evolver"
+    dataset: str | None = None
+
+
+class EvalConfig(Section):
+    command: str = ""
+    """The eval script's command line. A word that names a file in `eval/` means that file."""
+    args: tuple[str, ...] = (
+        *("--results-dir", "{results_dir}", "--tasks-dir", "{tasks_dir}"),
+        *("--scores", "{scores}"),
+    )
+    scorer: str | None = None
+    """A built-in scorer in place of a script, or `suite`."""
+    tolerance: Annotated[float, Field(ge=0)] = 1e-6
+    rubric: str | None = None
+    timeout_sec: Seconds = 600
+    failure_score: float | None = None
+    """None means 0, and that negative scores are refused."""
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    langsmith: LangSmithConfig = LangSmithConfig()
+
+
+class EvolutionConfig(Section):
+    max_iterations: Count = 10
+    candidates_per_iter: Annotated[int, Field(ge=1, le=256)] = 1
+    """For the tuner, 1 stands for its own default of 8. Only the flag can ask it for one."""
+    stagnation_limit: Count = 3
+    stagnation_threshold: float = 0.01
+    target_score: float | None = None
+    proposer: str = "auto"
+    proposer_command: str | None = None
+    proposer_model: str | None = None
+    proposer_timeout_sec: Seconds = 1800
+    effort: Effort = "minimal"
+    max_repair_rounds: Count = 2
+    seed: Count = 0
+
+
+class Price(Section):
+    """Dollars per million tokens."""
+
+    input: Dollars
+    output: Dollars
+
+
+class RunConfig(Section):
+    """How tasks run, in any command that runs them."""
+
+    jobs: Annotated[int, Field(ge=1, le=4096)] | None = None
+    executor: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    sandbox: SandboxMode = "auto"
+    warm: bool = True
+    cache: bool = True
+    gateway: bool = True
+    budget_usd: Dollars | None = None
+    max_task_runs: Count | None = None
+    prices: dict[str, Price] = {}
+    allow_models: tuple[str, ...] = ()
+
+
+class Route(Section):
+    """The agent and model of one role. What is left out follows the proposer."""
+
+    agent: str | None = None
+    model: str | None = None
+
+
+class Roles(Section):
+    diagnoser: Route = Route()
+    proposer: Route = Route()
+    reviewer: Route = Route()
+    judge: Route = Route()
+
+
+class CommandCheck(Section):
+    kind: Literal["command"] = "command"
+    command: str
+    timeout_sec: Seconds = 600
+
+
+class SmokeCheck(Section):
+    kind: Literal["smoke"]
+
+
+class HttpCheck(Section):
+    """Starts `command`, which gets a free port as `$PORT`, and expects an answer."""
+
+    kind: Literal["http"]
+    command: str
+    path: str = "/"
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    status: int = 200
+    contains: str | None = None
+    timeout_sec: Seconds = 30
+
+
+class UnchangedCheck(Section):
+    kind: Literal["unchanged"]
+    files: tuple[str, ...]
+
+
+class SizeCheck(Section):
+    kind: Literal["size"]
+    max_bytes: Positive | None = None
+    max_lines: Positive | None = None
+
+
+class UsageCheck(Section):
+    """A limit on the mean a task: dollars, tokens or milliseconds."""
+
+    kind: Literal["cost", "tokens", "latency"]
+    max: Annotated[float, Field(ge=0)]
+
+
+Check: TypeAlias = Annotated[
+    CommandCheck | SmokeCheck | HttpCheck | UnchangedCheck | SizeCheck | UsageCheck,
+    Field(discriminator="kind"),
+]
+
+
+class StackConfig(Section):
+    detected: dict[str, Json] = {}
+
+
+class Config(Section):
+    format: int = FORMAT
+    harness: HarnessConfig = HarnessConfig()
+    eval: EvalConfig = EvalConfig()
+    evolution: EvolutionConfig = EvolutionConfig()
+    run: RunConfig = RunConfig()
+    roles: Roles = Roles()
+    checks: dict[str, Check | str] = {}
+    """A string is a command."""
+    stack: StackConfig = StackConfig()
+
+
+def parse_config(source: str, *layers: Mapping[str, Any]) -> Config:
+    """Lays nested settings over each other. `source` names them in an error."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged = _overlay(merged, layer)
+    try:
+        return Config.model_validate(merged)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+        problem = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        raise InputError(
+            f"{source}: {place}: {problem}.", "Correct it or leave it out. docs/configuration.md lists the settings."
+        ) from None
+
+
+def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _overlay(base[key], value) if both else value
+    return merged

@@ -1,0 +1,1 @@
+"""Frozen types that the layers pass around, one file for each subject."""

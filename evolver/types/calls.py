@@ -1,0 +1,102 @@
+"""Model calls and what they cost. An unknown cost is None, never 0."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from evolver.types.base import Frozen, Json
+
+Role: TypeAlias = Literal["harness", "judge", "proposer", "reviewer", "diagnoser"]
+
+
+class ModelCall(Frozen):
+    """One line of `model_calls.jsonl`."""
+
+    provider: str
+    route: str
+    model: str | None
+    request: Json
+    reply: Json
+    """A streamed reply is stored assembled."""
+    status: int
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    ms: float
+    """For a replayed call, the time that the first one took."""
+    replayed: bool = False
+    started_at: str
+
+
+class Usage(Frozen):
+    """Calls added up. `cost_usd` includes the replayed ones, whose share is `replayed_usd`."""
+
+    calls: int = 0
+    replayed: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    replayed_usd: float | None = 0.0
+
+    @classmethod
+    def of(cls, calls: Iterable[ModelCall]) -> "Usage":
+        return cls.total(
+            cls(
+                calls=1,
+                replayed=int(call.replayed),
+                input_tokens=call.input_tokens,
+                output_tokens=call.output_tokens,
+                cost_usd=call.cost_usd,
+                replayed_usd=call.cost_usd if call.replayed else 0.0,
+            )
+            for call in calls
+        )
+
+    @classmethod
+    def total(cls, usages: Iterable["Usage"]) -> "Usage":
+        parts = list(usages)
+        return cls(
+            calls=sum(part.calls for part in parts),
+            replayed=sum(part.replayed for part in parts),
+            input_tokens=sum(part.input_tokens for part in parts),
+            output_tokens=sum(part.output_tokens for part in parts),
+            cost_usd=add_costs(part.cost_usd for part in parts),
+            replayed_usd=add_costs(part.replayed_usd for part in parts),
+        )
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def paid_usd(self) -> float | None:
+        if self.calls and self.calls == self.replayed:
+            return 0.0
+        if self.cost_usd is None or self.replayed_usd is None:
+            return None
+        return max(0.0, self.cost_usd - self.replayed_usd)
+
+
+def add_costs(costs: Iterable[float | None]) -> float | None:
+    total = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        total += cost
+    return total
+
+
+class Refusal(Frozen):
+    """Why a run through the gateway cannot count as it stands."""
+
+    kind: Literal["provider", "budget", "price", "model"]
+    """An outage or a refused key; the cap; an unknown price under a cap; a model not allowed."""
+    message: str
+
+
+class Metering(Frozen):
+    """All that passed the gateway under one token."""
+
+    calls: tuple[ModelCall, ...] = ()
+    refusal: Refusal | None = None
+    waited_ms: float = 0.0
+    """Time lost to backoff and queueing in the gateway, which is not the harness's."""

@@ -1,0 +1,28 @@
+"""What a running command tells its listener."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from evolver.types.base import Frozen, now
+
+
+class Event(Frozen):
+    """A line of `events.ndjson` or of `--progress json`. Later releases may add kinds."""
+
+    time: str = Field(default_factory=now)
+    kind: Literal["progress", "detail", "note", "warning", "iteration", "proposal", "repair", "verdict", "stop"]
+    message: str
+    version: str | None = None
+    done: int | None = None
+    total: int | None = None
+    spent_usd: dict[str, float | None] | None = None
+    """This command's spend so far, by role."""
+
+
+Listener: TypeAlias = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a caller that wants no events."""

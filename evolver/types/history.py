@@ -1,0 +1,122 @@
+"""Versions, verdicts and certificates, as they are stored."""
+
+from typing import Literal, TypeAlias
+
+from evolver.types.base import Frozen
+from evolver.types.calls import Usage
+
+FORMAT = 1
+BASELINE = "baseline"
+
+Verdict: TypeAlias = Literal["baseline", "promoted", "not_better", "invalid", "rejected"]
+StopReason: TypeAlias = Literal[
+    "iterations", "stagnation", "target", "budget", "exhausted", "interrupted", "error"
+]
+
+
+class Delta(Frozen):
+    """A paired difference with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+class Authorship(Frozen):
+    """Who made a version, and what that took."""
+
+    name: str
+    model: str | None = None
+    prompt_hash: str | None = None
+    session_id: str | None = None
+    effort: str | None = None
+    repairs: int = 0
+    cost_usd: float | None = 0.0
+    """Of the proposer, its reviewer and its diagnoser."""
+
+
+class PerTask(Frozen):
+    """A version's mean over its task runs, with replayed calls counted in full."""
+
+    cost_usd: float | None
+    tokens: float
+    latency_ms: float
+
+
+class Version(Frozen):
+    """One row of the history."""
+
+    version: str
+    combined_score: float | None
+    """Over the search and validation tasks that it ran."""
+    parent: str | None
+    iteration: int = 0
+    verdict: Verdict
+    reason: str = ""
+    hypothesis: str = ""
+    """The opening of its `proposal.md`."""
+    regression: bool = False
+    delta: Delta | None = None
+    """Against its parent."""
+    gain: Delta | None = None
+    """Against the version that was the best when it raced."""
+    search_score: float | None = None
+    validation_score: float | None = None
+    overfit: bool = False
+    quoted: int = 0
+    """Search tasks whose text it newly holds."""
+    failures: int = 0
+    task_runs: int = 0
+    task_runs_saved: int = 0
+    cost_usd: float | None = None
+    """Of its task runs, with replayed calls counted in full."""
+    usage: Usage | None = None
+    per_task: PerTask | None = None
+    checks: dict[str, bool] = {}
+    confined: bool = False
+    started_at: str | None = None
+    completed_at: str | None = None
+    proposer: Authorship | None = None
+
+
+class Standing(Frozen):
+    version: str
+    combined_score: float | None
+
+
+class Summary(Frozen):
+    """`summary.json`."""
+
+    format: int = FORMAT
+    iterations: int
+    best: Standing
+    worst: Standing
+    stop_reason: StopReason | None = None
+    splits: dict[str, int]
+    history: tuple[Version, ...]
+
+
+class Certificate(Frozen):
+    """A version against the baseline, on the test tasks."""
+
+    version: str
+    baseline_score: float | None = None
+    score: float | None = None
+    delta: Delta | None = None
+    tasks: int = 0
+    proven: bool = False
+    look: int = 0
+    """How many versions have looked at these test tasks, this one included."""
+    confined: bool
+    statement: str
+    """The result in a sentence or two."""
+    caveats: tuple[str, ...] = ()
+    tasks_needed: int | None = None
+    checks: dict[str, bool] = {}
+    issued_at: str | None = None
+
+
+class CheckResult(Frozen):
+    name: str
+    passed: bool
+    output: str = ""

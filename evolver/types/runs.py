@@ -1,0 +1,66 @@
+"""What an executor is asked to run, and what it gives back.
+
+These are plain dataclasses: a run makes thousands a second, and none is stored as it is.
+"""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from evolver.types.base import Json
+
+
+@dataclass(frozen=True)
+class Program:
+    """One version's files."""
+
+    digest: str
+    """Of the files' names and contents. Equal digests may share a staged copy."""
+    folder: Path
+    files: tuple[str, ...]
+    """Relative to `folder`, which also holds evidence that the harness must never see."""
+
+
+@dataclass(frozen=True)
+class Job:
+    program: Program
+    task: Mapping[str, Json]
+    """`{"id", "input", "metadata"}`, never the answer."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """What differs from task to task, such as the gateway token."""
+    waited_sec: Callable[[], float] = float
+    """Time spent so far waiting out the provider, which extends the time-out."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A finished run. Every part is within the output limits."""
+
+    output: Json = None
+    error: str | None = None
+    """Why the run failed, with the end of its traceback. None means that `output` holds."""
+    stdout: bytes = b""
+    stderr: bytes = b""
+    extra: Mapping[str, bytes] = field(default_factory=dict)
+    """The plain files that it wrote to its traces folder, by relative path."""
+    ms: float = 0.0
+    cpu_ms: float = 0.0
+    memory_mb: float = 0.0
+
+
+class Executor(Protocol):
+    """Runs jobs at once as they are submitted. The caller decides how many are in flight."""
+
+    @property
+    def confined(self) -> bool: ...
+
+    def submit(self, job: Job) -> Future[Execution]:
+        """A harness's failure is a value. The future raises only for a fault that is not its own."""
+
+    def release(self, program: Program) -> None:
+        """Drops the staged copy, which the next job for it would make again."""
+
+    def close(self) -> None:
+        """Ends all that still runs, at once. Their futures raise or are cancelled."""

@@ -1,0 +1,69 @@
+"""Tasks, and what a run of one can come to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+from evolver.types.base import Frozen, Json
+
+Split: TypeAlias = Literal["search", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("search", "validation", "test")
+
+
+class Task(Frozen):
+    id: str
+    input: Json
+    expected: Json = None
+    metadata: dict[str, Json] = {}
+    split: Split | None = None
+    """None only until the tasks are split."""
+    group: str | None = None
+    extra: dict[str, Json] = {}
+    """The user's other fields. They reach the scorer, never the harness."""
+    file: str | None = None
+    """Its file's name in the user's folder, which an eval script may rely on."""
+
+    def for_harness(self) -> dict[str, Json]:
+        return {"id": self.id, "input": self.input, "metadata": self.metadata}
+
+    def for_scorer(self) -> dict[str, Json]:
+        return {**self.extra, **self.for_harness(), "expected": self.expected}
+
+
+class Scored(Frozen):
+    status: Literal["scored"] = "scored"
+    score: float
+    feedback: dict[str, Json] = {}
+    """Whatever else the scorer said. Built-in scorers give an `explanation`."""
+
+
+class Failed(Frozen):
+    """The harness's fault. It gets `failure_score` and stays in the denominator."""
+
+    status: Literal["failed"] = "failed"
+    error: str
+
+
+class Unscored(Frozen):
+    """Not the harness's fault. It is tried again and never counted."""
+
+    status: Literal["unscored"] = "unscored"
+    cause: Literal["provider", "budget", "scorer"]
+    error: str
+
+
+TaskOutcome: TypeAlias = Scored | Failed | Unscored
+
+
+class Marks(Frozen):
+    """A scorer's word on some tasks of one split."""
+
+    outcomes: dict[str, TaskOutcome]
+    """By task id, for the tasks with an output. A script with no `per_task` gives no `Scored`."""
+    pooled: float | None = None
+    """The script's `combined_score`, failed tasks included, where it is no mean of task scores."""
+    feedback: dict[str, Json] = {}
+
+
+class Scorer(Protocol):
+    def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
+        """Scores tasks of one split. A task that is not in `outputs` had a failed run."""

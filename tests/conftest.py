@@ -1,0 +1,28 @@
+"""Keeps every test away from the developer's own keys, logins and agents."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("soak", settings.get_profile("seeded"), max_examples=3000)
+settings.load_profile(os.environ.get("EVOLVER_TEST_PROFILE", "seeded"))
+
+FOREIGN = ("OPENAI", "ANTHROPIC", "CLAUDE", "CODEX", "GEMINI", "GOOGLE", "LANGSMITH", "LANGCHAIN", "XDG_")
+AGENTS = ("claude", "codex", "gemini")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(FOREIGN):
+                patch.delenv(name)
+        folders = os.environ["PATH"].split(os.pathsep)
+        plain = [folder for folder in folders if not any(Path(folder, name).exists() for name in AGENTS)]
+        patch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), *plain, os.defpath]))
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
