@@ -3,13 +3,14 @@
 These are plain dataclasses: a run makes thousands a second, and none is stored as it is.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from evolver.types.base import Json
+from evolver.types.calls import Metering
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Job:
     """What differs from task to task, such as the gateway token."""
     waited_sec: Callable[[], float] = float
     """Time spent so far waiting out the provider, which extends the time-out."""
+    replay_key: str | None = None
+    models: Collection[str] | None = None
+    """These two are for an executor that opens its own gateway ticket, as an agent does."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Execution:
     ms: float = 0.0
     cpu_ms: float = 0.0
     memory_mb: float = 0.0
+    metering: Metering | None = None
+    """Set by an executor that opened its own gateway ticket, and then used in place of the caller's."""
 
 
 class Executor(Protocol):
