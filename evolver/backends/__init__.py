@@ -1,0 +1,1 @@
+"""Drives one agent, confined and metered, and returns its `Trajectory`."""

@@ -1,0 +1,1 @@
+"""Probes what each agent can really do."""
