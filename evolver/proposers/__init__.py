@@ -1,0 +1,1 @@
+"""Make the next candidate: an agent, a command or the tuner."""
