@@ -1,0 +1,93 @@
+"""Compares and merges text line by line, so that `diff` and `apply` work where git is not installed."""
+
+import io
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+CONTEXT = 3
+MAX_MATCHED_LINES = 20_000
+"""Matching is quadratic at worst. A longer changed stretch counts as replaced whole."""
+
+
+class Edit(NamedTuple):
+    """The old lines from `start` up to `end` give way to `lines`."""
+
+    start: int
+    end: int
+    lines: tuple[bytes, ...]
+
+
+def is_text(data: bytes) -> bool:
+    return b"\0" not in data[:8000]
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """Splits after each line feed alone, as git does."""
+    return io.BytesIO(data).readlines()
+
+
+def edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[Edit]:
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if min(len(old), len(new)) > MAX_MATCHED_LINES:
+        return [Edit(head, head + len(old), tuple(new))]
+    return [
+        Edit(head + start, head + end, tuple(new[first:last]))
+        for tag, start, end, first, last in SequenceMatcher(None, old, new).get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def _shared_start(old: Sequence[bytes], new: Sequence[bytes]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
+def unified_hunks(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[bytes]:
+    groups: list[list[Edit]] = []
+    for edit in edits(old, new):
+        if groups and edit.start - groups[-1][-1].end <= 2 * CONTEXT:
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+    shift = 0
+    for group in groups:
+        start, end = max(0, group[0].start - CONTEXT), min(len(old), group[-1].end + CONTEXT)
+        growth = sum(len(edit.lines) - (edit.end - edit.start) for edit in group)
+        yield f"@@ -{_span(start, end - start)} +{_span(start + shift, end - start + growth)} @@\n".encode()
+        position = start
+        for edit in group:
+            yield from _marked(b" ", old[position : edit.start])
+            yield from _marked(b"-", old[edit.start : edit.end])
+            yield from _marked(b"+", edit.lines)
+            position = edit.end
+        yield from _marked(b" ", old[position:end])
+        shift += growth
+
+
+def _span(start: int, length: int) -> str:
+    return f"{start + 1}" if length == 1 else f"{start + bool(length)},{length}"
+
+
+def _marked(mark: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
+    for line in lines:
+        yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
+
+
+def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """Both sides' edits of `base`. None where they differ on the same or on neighbouring lines."""
+    if base in (ours, theirs) or ours == theirs:
+        return theirs if ours == base else ours
+    if not all(map(is_text, (base, ours, theirs))):
+        return None
+    lines = split_lines(base)
+    merged: list[bytes] = []
+    position = None
+    for edit in sorted({*edits(lines, split_lines(ours)), *edits(lines, split_lines(theirs))}):
+        if position is not None and edit.start <= position:
+            return None
+        merged += [*lines[position : edit.start], *edit.lines]
+        position = edit.end
+    return b"".join([*merged, *lines[position:]])
