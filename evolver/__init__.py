@@ -1,0 +1,47 @@
+"""evolver improves the code around a fixed language model, and proves the gain.
+
+The names in `__all__` are the public API. Every module below this one is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evolver.api import certify, diff, evolve, forecast, init, status, submit, traces, verify
+    from evolver.errors import EvolverError
+    from evolver.types.events import Event
+    from evolver.types.history import Certificate, Version
+
+__version__ = "1.0.0"
+
+# Loaded on first use, so that the command starts fast.
+_EXPORTS = {
+    **dict.fromkeys(["certify", "diff", "evolve", "forecast", "init"], "evolver.api"),
+    **dict.fromkeys(["status", "submit", "traces", "verify"], "evolver.api"),
+    "EvolverError": "evolver.errors",
+    "Event": "evolver.types.events",
+    "Certificate": "evolver.types.history",
+    "Version": "evolver.types.history",
+}
+__all__ = [
+    "Certificate",
+    "Event",
+    "EvolverError",
+    "Version",
+    "certify",
+    "diff",
+    "evolve",
+    "forecast",
+    "init",
+    "status",
+    "submit",
+    "traces",
+    "verify",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _EXPORTS:
+            raise AttributeError(f"module 'evolver' has no attribute {name!r}")
+        return getattr(import_module(_EXPORTS[name]), name)

@@ -191,7 +191,8 @@ def parse_config(source: str, *layers: Mapping[str, Any]) -> Config:
         place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
         problem = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
         raise InputError(
-            f"{source}: {place}: {problem}.", "Correct it or leave it out. docs/configuration.md lists the settings."
+            f"{source}: {place}: {problem}.",
+            "Correct it or leave it out. docs/configuration.md lists the settings.",
         ) from None
 
 

@@ -12,13 +12,16 @@ class Event(Frozen):
     """A line of `events.ndjson` or of `--progress json`. Later releases may add kinds."""
 
     time: str = Field(default_factory=now)
-    kind: Literal["progress", "detail", "note", "warning", "iteration", "proposal", "repair", "verdict", "stop"]
+    kind: Literal[
+        "progress", "detail", "note", "warning", "iteration", "proposal", "repair", "verdict", "stop"
+    ]
     message: str
     version: str | None = None
     done: int | None = None
     total: int | None = None
     spent_usd: dict[str, float | None] | None = None
     """This command's spend so far, by role."""
+    calls_replayed: int | None = None
 
 
 Listener: TypeAlias = Callable[[Event], None]

@@ -1,0 +1,78 @@
+"""The `evolver` command: finds the subcommand, and turns errors into messages and exit codes."""
+
+import signal
+from importlib import import_module
+from typing import Any
+
+import click
+
+from evolver import __version__
+from evolver.cli import terminal
+from evolver.errors import EvolverError, OutsideError
+
+# Each is the `command` of the module of its name, which is imported only when it runs.
+COMMANDS = {
+    "demo": "Evolve the bundled classifier example, at no cost.",
+    "init": "Take in a harness, a scorer and tasks, and score the baseline.",
+    "evolve": "Propose and race new versions, then certify the best.",
+    "submit": "Judge a version that was made elsewhere.",
+    "status": "Show the lineage, the best version and the spend.",
+    "traces": "Query the traces of search tasks.",
+    "diff": "Show the patch between two versions.",
+    "certify": "Compare the best version with the baseline on the test tasks.",
+    "verify": "Check that no stored evidence has changed.",
+    "report": "Write one HTML file, or a pull-request body.",
+    "apply": "Write a version into your own files.",
+    "doctor": "Check the set-up, and probe what each agent can do.",
+    "roi": "Show what each agent, model and effort returned on its spend.",
+    "install": "Install the slash commands for Claude Code.",
+    "suite": "Run, grade and export test suites for coding agents.",
+}
+
+
+class Main(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"evolver.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except EvolverError as error:
+            terminal.fail(error, as_json=as_json)
+        except click.UsageError as error:
+            if as_json:
+                terminal.print_json({"error": error.format_message(), "hint": "", "exit_code": 2})
+            raise
+        except KeyboardInterrupt as stop:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            advice = "\n".join(getattr(stop, "__notes__", [])) or "Run the same command again to go on."
+            terminal.fail(EvolverError("Interrupted.", advice), as_json=as_json, code=130)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f": {error.filename}" if error.filename else ""
+            advice = "All that was finished is kept. Mend that, then run the same command again."
+            terminal.fail(OutsideError(f"{error.strerror or error}{place}.", advice), as_json=as_json)
+
+
+@click.group(cls=Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="evolver")
+def main() -> None:
+    """Improve the code around a fixed language model, and prove the gain.
+
+    \b
+      evolver init --harness h.py --eval eval.py
+      evolver evolve --iterations 5
+    """

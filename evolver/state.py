@@ -1,0 +1,148 @@
+"""`summary.json`: lineage, best and worst, and the stop rules. All are functions of the history."""
+
+import json
+from collections.abc import Sequence
+
+from evolver.config import EvolutionConfig
+from evolver.errors import InputError
+from evolver.selection.noise import is_progress
+from evolver.types.history import BASELINE, Standing, StopReason, Summary, Version
+from evolver.workspace.files import encode, write_atomic
+from evolver.workspace.folder import Workspace
+from evolver.workspace.stored import Plan
+
+
+def best(history: Sequence[Version]) -> Version:
+    """The last one promoted. A version stopped early can have a higher score on its few tasks."""
+    return next(row for row in reversed(history) if row.verdict in ("baseline", "promoted"))
+
+
+def worst(history: Sequence[Version]) -> Version:
+    scored = [row for row in history if row.combined_score is not None]
+    return min(scored, key=lambda row: row.combined_score or 0.0, default=history[0])
+
+
+def lineage(history: Sequence[Version], version: str) -> list[Version]:
+    """From the baseline down to `version`."""
+    rows = {row.version: row for row in history}
+    line = [rows.pop(version)]
+    while line[-1].parent in rows:
+        line.append(rows.pop(line[-1].parent or BASELINE))
+    return line[::-1]
+
+
+def find(history: Sequence[Version], name: str | None) -> Version:
+    """The version that a user means by `v003`, `v3`, `3` or `best`. None means the best."""
+    if name is None or name == "best":
+        return best(history)
+    digits = name.lower().removeprefix("v")
+    wanted = version_name(int(digits)) if digits.isdecimal() and len(digits) < 10 else name
+    for row in history:
+        if row.version == wanted:
+            return row
+    known = BASELINE if len(history) == 1 else f"{BASELINE}, {history[1].version} … {history[-1].version}"
+    raise InputError(
+        f"There is no version {name}.", f"The versions are {known}. `evolver status` lists them."
+    )
+
+
+def version_name(number: int) -> str:
+    return f"v{number:03d}"
+
+
+def stop_reason(
+    history: Sequence[Version], plan: Plan, rules: EvolutionConfig, *, split: bool
+) -> StopReason | None:
+    """Why the loop should end now. A round that has begun is always finished first."""
+    if plan.round is not None:
+        return None
+    score = best(history).combined_score
+    if rules.target_score is not None and score is not None and score >= rules.target_score - 1e-12:
+        return "target"
+    if plan.left <= 0:
+        return "iterations"
+    recent = [row for row in history if row.iteration >= plan.first_iteration]
+    if 0 < rules.stagnation_limit <= stagnant_iterations(recent, rules.stagnation_threshold, split=split):
+        return "stagnation"
+    return None
+
+
+def stagnant_iterations(history: Sequence[Version], threshold: float, *, split: bool) -> int:
+    """How many of the latest iterations brought no gain above the threshold."""
+    gains = [
+        row.iteration
+        for row in history
+        if row.verdict == "promoted" and row.gain and is_progress(row.gain, threshold, split=split)
+    ]
+    last_gain = max(gains, default=0)
+    return len({row.iteration for row in history if row.iteration > last_gain})
+
+
+def summarise(workspace: Workspace, history: Sequence[Version]) -> Summary:
+    top, bottom = best(history), worst(history)
+    return Summary(
+        iterations=len({row.iteration for row in history if row.iteration}),
+        best=Standing(version=top.version, combined_score=top.combined_score),
+        worst=Standing(version=bottom.version, combined_score=bottom.combined_score),
+        stop_reason=workspace.plan().stop_reason,
+        splits=workspace.origin.splits,
+        history=tuple(history),
+    )
+
+
+def publish(workspace: Workspace, history: Sequence[Version]) -> Summary:
+    """Writes the three files that are derived from the history."""
+    summary = summarise(workspace, history)
+    write_atomic(workspace.root / "STATE.md", _state_page(summary).encode(errors="replace"))
+    write_atomic(workspace.root / "PROPOSER_HISTORY.md", _history_page(history).encode(errors="replace"))
+    write_atomic(workspace.summary_file, encode(summary, indent=2))
+    return summary
+
+
+def stored_history(workspace: Workspace) -> list[Version] | None:
+    """The history as `summary.json` has it, which is all that a proposer may read. None if damaged."""
+    try:
+        return list(Summary.model_validate(json.loads(workspace.summary_file.read_bytes())).history)
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def show_score(score: float | None) -> str:
+    return "-" if score is None else f"{score:.3f}"
+
+
+def show_delta(row: Version) -> str:
+    return f"{row.delta.mean:+.3f} [{row.delta.low:+.3f}, {row.delta.high:+.3f}]" if row.delta else "-"
+
+
+def show_verdict(row: Version) -> str:
+    marks = [word for word, holds in (("regression", row.regression), ("overfitting", row.overfit)) if holds]
+    return ", ".join([row.verdict.replace("_", " "), *marks])
+
+
+def _state_page(summary: Summary) -> str:
+    lines = [
+        "# State",
+        "",
+        f"- Iterations: {summary.iterations}",
+        f"- Best: {summary.best.version} ({show_score(summary.best.combined_score)})",
+        f"- Worst: {summary.worst.version} ({show_score(summary.worst.combined_score)})",
+        "",
+        "| Version | Parent | Score | Against its parent | Task runs | Verdict |",
+        "|---|---|---|---|---|---|",
+    ]
+    lines += [
+        f"| {row.version} | {row.parent or '-'} | {show_score(row.combined_score)} | {show_delta(row)} "
+        f"| {row.task_runs} | {show_verdict(row)} |"
+        for row in summary.history
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _history_page(history: Sequence[Version]) -> str:
+    sections = [
+        f"## {row.version} from {row.parent}: {show_verdict(row)} (score: {show_score(row.combined_score)})\n\n"
+        f"Idea: {row.hypothesis or 'none given'}\n\nResult: {row.reason}\n"
+        for row in history[1:]
+    ]
+    return "\n".join(["# Proposer history\n", *sections])

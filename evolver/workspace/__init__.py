@@ -1,0 +1,1 @@
+"""`.harness-evolver/` on disk."""

@@ -1,0 +1,148 @@
+"""Reads and writes that survive a kill at any moment."""
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from evolver.errors import InputError
+from evolver.types.base import Json
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+FOLDER = ".harness-evolver"
+
+
+def encode(value: Json, indent: int | None = None) -> bytes:
+    """JSON that `grep` can read. A lone surrogate stays an escape."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace") + b"\n"
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    """A reader sees the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.draft")
+
+    def write() -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+
+    reclaiming(path, write)
+
+
+def write_json(path: Path, value: Json) -> None:
+    write_atomic(path, encode(value, indent=2))
+
+
+def read_bytes(path: Path) -> bytes:
+    return reclaiming(path, path.read_bytes)
+
+
+def read_model(path: Path, model: type[M]) -> M:
+    try:
+        return model.model_validate(json.loads(read_bytes(path)))
+    except (ValueError, RecursionError, FileNotFoundError) as error:
+        problem = "is missing" if isinstance(error, FileNotFoundError) else "is damaged"
+        raise InputError(
+            f"{path} {problem}.", "Restore it from a backup, or start again with `evolver init --force`."
+        ) from None
+
+
+def append(path: Path, line: bytes) -> int:
+    """Adds to a log, after closing a line that a kill tore. Returns where the addition starts."""
+
+    def write() -> int:
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o644)
+        try:
+            size = os.fstat(descriptor).st_size
+            mend = b"\n" if size and os.pread(descriptor, 1, size - 1) != b"\n" else b""
+            left = mend + line
+            while left:
+                left = left[os.write(descriptor, left) :]
+            return size + len(mend)
+        finally:
+            os.close(descriptor)
+
+    try:
+        return reclaiming(path, write)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return write()
+
+
+def read_log(path: Path) -> Iterator[Json]:
+    """The whole lines of a JSONL log. A torn line was never committed, so it is passed over."""
+    with contextlib.suppress(FileNotFoundError), reclaiming(path, lambda: open(path, "rb")) as file:
+        for line in file:
+            with contextlib.suppress(ValueError):
+                yield json.loads(line)
+
+
+def reclaiming(path: Path, action: Callable[[], T]) -> T:
+    """Landlock does not stop `chmod`, so on a refusal take back our own files and try again."""
+    try:
+        return action()
+    except PermissionError:
+        ours = False
+        for step in [*reversed(path.parents), path]:
+            ours = ours or step.name.startswith(FOLDER)
+            if ours:
+                restore_mode(step)
+        return action()
+
+
+def restore_mode(path: Path | str) -> None:
+    with contextlib.suppress(OSError):
+        mode = os.lstat(path).st_mode
+        wanted = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR | stat.S_IWUSR
+        if not stat.S_ISLNK(mode) and mode & wanted != wanted:
+            os.chmod(path, stat.S_IMODE(mode) | wanted)
+
+
+def walk(
+    folder: Path, skip: Callable[[str], bool] = lambda name: False
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything but folders below `folder`, with its relative name. Links are never followed."""
+    waiting = [(str(folder), "")]
+    while waiting:
+        path, prefix = waiting.pop()
+        try:
+            entries = reclaiming(Path(path), lambda: list(os.scandir(path)))  # noqa: B023
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        for entry in entries:
+            name = prefix + entry.name
+            if skip(name):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append((entry.path, name + "/"))
+            else:
+                yield name, entry
+
+
+def remove(path: Path) -> None:
+    """Removes a file, a link or a folder, whatever modes were left in it."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    restore_mode(path)
+    for parent, folders, _ in os.walk(path):
+        for name in folders:
+            restore_mode(os.path.join(parent, name))
+    shutil.rmtree(path)

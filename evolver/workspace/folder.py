@@ -1,0 +1,151 @@
+"""Where everything lies in `.harness-evolver/`, and how its small files are read."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evolver.config import Config, parse_config
+from evolver.errors import InputError
+from evolver.types.history import BASELINE, FORMAT, Version
+from evolver.types.names import file_names
+from evolver.types.tasks import Split, Task
+from evolver.workspace.files import FOLDER, M, read_bytes, read_log, read_model, write_json
+from evolver.workspace.stored import Candidate, Looks, Origin, Plan, Record, Spend
+
+UNFINISHED = f"{FOLDER}.unfinished"
+"""Where `init` works until the baseline is scored."""
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.project = root.parent
+        self.private = root / "private"
+        self.eval = root / "eval"
+        self.config_file = root / "config.json"
+        self.summary_file = root / "summary.json"
+        self.events_file = root / "events.ndjson"
+        self.tasks_file = self.private / "tasks.jsonl"
+        self.origin_file = self.private / "origin.json"
+        self.cache_file = self.private / "calls.sqlite"
+
+    @classmethod
+    def locate(cls, start: Path) -> "Workspace":
+        """The folder at or above `start`, as it is. Most callers want `opening.open_workspace`."""
+        start = start.resolve()
+        for folder in (start, *start.parents):
+            if (folder / FOLDER).is_dir():
+                return cls(folder / FOLDER)
+            if (folder / UNFINISHED).is_dir():
+                raise InputError(
+                    f"`evolver init` has not finished in {folder}.",
+                    "Run it again with the same flags. It keeps the task runs that it has done.",
+                )
+        raise InputError(
+            f"There is no {FOLDER}/ in {start} or above it.",
+            "Start with `evolver init --harness FILE --eval FILE`, or try `evolver demo`.",
+        )
+
+    def version_dir(self, version: str) -> Path:
+        return self.root / BASELINE if version == BASELINE else self.root / "harnesses" / version
+
+    def to_user_path(self, stored: str) -> Path:
+        return self.project / stored
+
+    def from_user_path(self, path: Path) -> str:
+        path = Path(os.path.abspath(path))
+        return str(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
+
+    def settings(self) -> dict[str, Any]:
+        """`config.json` as written."""
+        try:
+            stored = json.loads(read_bytes(self.config_file))
+        except FileNotFoundError:
+            raise InputError(
+                f"{self.config_file} is missing.", "Restore it, or start again with `evolver init --force`."
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{self.config_file} is not JSON: {error}.", "Correct it there.") from None
+        if not isinstance(stored, dict):
+            raise InputError(f"{self.config_file} must hold a JSON object.", "Correct it there.")
+        refuse_newer(self.config_file, stored)
+        return stored
+
+    def config(self, flags: Mapping[str, Any] | None = None) -> Config:
+        stored = parse_config(str(self.config_file), self.settings())
+        return parse_config("In the options", stored.model_dump(), flags) if flags else stored
+
+    @cached_property
+    def origin(self) -> Origin:
+        return read_model(self.origin_file, Origin)
+
+    @property
+    def is_split(self) -> bool:
+        return any(count for split, count in self.origin.splits.items() if split != "search")
+
+    @cached_property
+    def all_tasks(self) -> list[Task]:
+        return [Task.model_validate(line) for line in read_log(self.tasks_file)]
+
+    def tasks(self, split: Split) -> list[Task]:
+        return [task for task in self.all_tasks if task.split == split]
+
+    @cached_property
+    def trace_names(self) -> dict[str, str]:
+        return file_names(self.tasks("search"))
+
+    def record_file(self, version: str) -> Path:
+        return self.private / "records" / f"{version}.json"
+
+    def records(self) -> list[Record]:
+        """Finished versions, in the order of their verdicts."""
+        return sorted(self._read_all("records", Record), key=lambda record: record.sequence)
+
+    def history(self) -> list[Version]:
+        return [record.row for record in self.records()]
+
+    def candidate_file(self, version: str) -> Path:
+        return self.private / "pending" / f"{version}.json"
+
+    def pending(self) -> list[Candidate]:
+        found = self._read_all("pending", Candidate)
+        waiting = [candidate for candidate in found if not self.record_file(candidate.version).exists()]
+        return sorted(waiting, key=lambda candidate: int(candidate.version[1:]))
+
+    def plan(self) -> Plan:
+        return self._read_or_new("plan.json", Plan)
+
+    def looks(self) -> Looks:
+        return self._read_or_new("certificates.json", Looks)
+
+    def spend(self) -> Spend:
+        return self._read_or_new("spend.json", Spend)
+
+    def save(self, value: Origin | Plan | Looks | Spend | Record | Candidate) -> None:
+        if isinstance(value, Record):
+            path = self.record_file(value.row.version)
+        elif isinstance(value, Candidate):
+            path = self.candidate_file(value.version)
+        else:
+            names = {Origin: "origin", Plan: "plan", Looks: "certificates", Spend: "spend"}
+            path = self.private / f"{names[type(value)]}.json"
+        write_json(path, value)
+
+    def _read_all(self, folder: str, model: type[M]) -> list[M]:
+        return [read_model(path, model) for path in (self.private / folder).glob("*.json")]
+
+    def _read_or_new(self, name: str, model: type[M]) -> M:
+        path = self.private / name
+        return read_model(path, model) if path.exists() else model()
+
+
+def refuse_newer(path: Path, stored: Mapping[str, Any]) -> None:
+    found = stored.get("format", FORMAT)
+    if isinstance(found, int | float) and found > FORMAT:
+        raise InputError(
+            f"{path} has format {found}, and this evolver reads formats up to {FORMAT}.",
+            "Upgrade evolver. Nothing was changed.",
+        )

@@ -1,0 +1,96 @@
+"""SHA-256 manifests of the evidence: each finished version, the scorer and the tasks."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from evolver.errors import InputError
+from evolver.types.base import Frozen
+from evolver.workspace.files import encode, read_model, reclaiming, walk, write_atomic
+from evolver.workspace.folder import Workspace
+from evolver.workspace.programs import is_litter, sha256
+
+SCORER, TASKS = "scorer", "tasks"
+
+
+class Manifest(Frozen):
+    files: dict[str, str]
+    """SHA-256 by path in `.harness-evolver/`."""
+    executable: tuple[str, ...] = ()
+
+
+class Change(Frozen):
+    subject: str
+    """A version, `scorer` or `tasks`."""
+    path: str
+    change: Literal["changed", "added", "removed"]
+
+
+def seal(workspace: Workspace, subject: str) -> None:
+    found = [(name, path, _mode(path)) for name, path in _covered(workspace, subject)]
+    manifest = Manifest(
+        files={name: _digest(path, mode) for name, path, mode in found},
+        executable=tuple(name for name, _, mode in found if mode & stat.S_IXUSR),
+    )
+    write_atomic(workspace.private / "manifests" / f"{subject}.json", encode(manifest))
+
+
+def changes(workspace: Workspace, subject: str) -> list[Change]:
+    """Also puts back the modes, which a confined process is able to change."""
+    file = workspace.private / "manifests" / f"{subject}.json"
+    if not file.exists():
+        return [Change(subject=subject, path=str(file.relative_to(workspace.root)), change="removed")]
+    manifest = read_model(file, Manifest)
+    found = []
+    unseen = dict(manifest.files)
+    for name, path in _covered(workspace, subject):
+        sealed, mode = unseen.pop(name, None), _mode(path)
+        owner = 0o700 if name in manifest.executable else 0o600
+        if sealed != _digest(path, mode):
+            found.append(Change(subject=subject, path=name, change="changed" if sealed else "added"))
+        elif stat.S_ISREG(mode) and mode & 0o700 != owner:
+            with contextlib.suppress(OSError):  # someone else's folder can still be verified
+                os.chmod(path, mode & 0o066 | owner)
+    return found + [Change(subject=subject, path=name, change="removed") for name in unseen]
+
+
+def require_intact(workspace: Workspace, subjects: Iterable[str]) -> None:
+    found = [change for subject in subjects for change in changes(workspace, subject)]
+    if found:
+        more = f" ({len(found) - 1} more)" if len(found) > 1 else ""
+        raise InputError(
+            f"The stored evidence has changed: {workspace.root / found[0].path} was {found[0].change}{more}.",
+            "`evolver verify` lists every change. Undo them, or start again with `evolver init --force`.\n"
+            "To try an edit of your own, make it elsewhere and hand it in with `evolver submit`.",
+        )
+
+
+def _covered(workspace: Workspace, subject: str) -> Iterator[tuple[str, str]]:
+    """Each file's name in the manifest, and its path."""
+    if subject == SCORER:
+        folder, private = "eval", None
+    elif subject == TASKS:
+        folder, private = "eval/tasks", "private/tasks.jsonl"
+    else:
+        folder = workspace.version_dir(subject).relative_to(workspace.root).as_posix()
+        private = f"private/runs/{subject}.jsonl"
+    found = walk(
+        workspace.root / folder, lambda name: is_litter(name) or (subject, name) == (SCORER, "tasks")
+    )
+    yield from ((f"{folder}/{name}", entry.path) for name, entry in found)
+    if private and os.path.lexists(workspace.root / private):
+        yield private, str(workspace.root / private)
+
+
+def _mode(path: str) -> int:
+    try:
+        return os.lstat(path).st_mode
+    except PermissionError:
+        return reclaiming(Path(path), lambda: os.lstat(path).st_mode)
+
+
+def _digest(path: str, mode: int) -> str:
+    return sha256(path) if stat.S_ISREG(mode) else "not a plain file"

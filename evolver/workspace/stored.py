@@ -1,0 +1,110 @@
+"""The types of the files in `private/`."""
+
+from typing import Literal
+
+from evolver.types.base import Frozen, Json
+from evolver.types.calls import Role, Usage
+from evolver.types.history import Authorship, Certificate, CheckResult, StopReason, Version
+
+
+class Source(Frozen):
+    """One of the user's own files or folders, as `init` found it."""
+
+    path: str
+    """From the project's folder, where it lies inside, so that the project can move."""
+    digest: str
+
+
+class Origin(Frozen):
+    """`origin.json`: where `init` took everything from. A folder from 0.1 knows none of it."""
+
+    harness_root: str | None = None
+    harness_files: dict[str, str] = {}
+    """The user's file behind each of the baseline's names."""
+    tasks: Source | None = None
+    scorer: Source | None = None
+    env_files: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    """More files that hold answers."""
+    flags: tuple[str, ...] = ()
+    """The arguments of an `init` that would do the same again."""
+    splits: dict[str, int]
+    fingerprint: str = ""
+    """Of all that the baseline's runs depend on, so that an interrupted `init` can keep them."""
+
+
+class Record(Frozen):
+    """`records/VERSION.json`. Writing it is what finishes a version."""
+
+    sequence: int
+    row: Version
+    digest: str
+    models: tuple[str, ...] | None = None
+    """That its harness called. None where the gateway was not watching."""
+    pooled: bool = False
+    """Its scorer's `combined_score` was not a mean of task scores."""
+    cpu_ms: float = 0.0
+    wall_ms: float = 0.0
+    memory_mb: float = 0.0
+
+
+class Directive(Frozen):
+    """What a proposer is asked to repair."""
+
+    version: str
+    check: str
+    """A named check, or `run`, `files` or `review`."""
+    output: str
+    failures: tuple[CheckResult, ...]
+    round: int
+    rounds_left: int
+
+
+class Candidate(Frozen):
+    """`pending/VERSION.json`: a proposal that has been paid for and has no verdict yet."""
+
+    version: str
+    parent: str
+    iteration: int
+    started_at: str
+    proposer: Authorship
+    checks: dict[str, bool] = {}
+    reviews: int = 0
+    discarded_runs: int = 0
+    """Task runs of the drafts that a repair replaced."""
+    repair: Directive | None = None
+    """Set while a repair is owed."""
+    vetted: bool = False
+    refusal: tuple[Literal["invalid", "rejected"], str] | None = None
+
+
+class Round(Frozen):
+    iteration: int
+    versions: tuple[str, ...]
+
+
+class Plan(Frozen):
+    """`plan.json`: what the last `evolve` set out to do, and how far it came."""
+
+    left: int = 0
+    first_iteration: int = 1
+    flags: dict[str, Json] = {}
+    round: Round | None = None
+    stop_reason: StopReason | None = None
+
+
+class Looks(Frozen):
+    """`certificates.json`: every look at the test tasks."""
+
+    earlier: int = 0
+    """Looks taken before `init --force`."""
+    versions: tuple[str, ...] = ()
+    certificates: dict[str, Certificate] = {}
+    revealed: bool = False
+    """`report --reveal` has shown validation and test tasks."""
+
+
+class Spend(Frozen):
+    """`spend.json`: all model calls of all commands."""
+
+    roles: dict[Role, Usage] = {}

@@ -1,0 +1,111 @@
+"""Stores and reads back what one task run left.
+
+A search task gets a folder that a proposer can browse. Any other gets a line in one private file,
+since even the names of a harness's trace files could carry a task's text to the proposer.
+"""
+
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from evolver.types.base import Frozen, Json
+from evolver.types.calls import ModelCall
+from evolver.types.runs import Execution
+from evolver.types.tasks import Task
+from evolver.workspace.files import append, encode, read_bytes, read_log, reclaiming, remove
+from evolver.workspace.folder import Workspace
+from evolver.workspace.journal import Journal, TaskRun
+from evolver.workspace.secrets import Mask
+
+_APPENDING = threading.Lock()
+
+
+class Trace(Frozen):
+    output: Json = None
+    calls: tuple[Json, ...] = ()
+    """As in `model_calls.jsonl`."""
+
+
+def trace_dir(workspace: Workspace, version: str, task: str, repeat: int = 0) -> Path:
+    folder = workspace.version_dir(version) / "traces" / workspace.trace_names[task]
+    return folder / f"repeat-{repeat + 1}" if repeat else folder
+
+
+def write_public(
+    folder: Path, logs: Path, task: Task, ran: Execution, calls: Sequence[ModelCall], mask: Mask
+) -> None:
+    files = {"input.json": encode(task.for_harness())}
+    if ran.error is None:
+        files["output.json"] = encode({"id": task.id, "output": ran.output})
+    else:
+        files["error.txt"] = ran.error.encode(errors="backslashreplace") + b"\n"
+    if calls:
+        files["model_calls.jsonl"] = b"".join(encode(call) for call in calls)
+    files.update({f"extra/{mask.text(name)}": data for name, data in ran.extra.items()})
+    masked = {name: data if name == "input.json" else mask.data(data) for name, data in files.items()}
+    reclaiming(folder, lambda: _write_folder(str(folder), masked))
+    head = f"--- {task.id} ---\n".encode(errors="backslashreplace")
+    with _APPENDING:
+        append(logs / "stdout.log", head + mask.data(ran.stdout))
+        append(logs / "stderr.log", head + mask.data(ran.stderr))
+
+
+def _write_folder(folder: str, files: dict[str, bytes]) -> None:
+    try:
+        os.mkdir(folder)
+    except FileNotFoundError:
+        os.makedirs(folder, exist_ok=True)
+    except FileExistsError:  # an interrupted run left these, or a later repeat came first
+        for name in ("output.json", "error.txt", "model_calls.jsonl", "extra"):
+            remove(Path(folder, name))
+    for name, data in files.items():
+        path = os.path.join(folder, name)
+        if "/" in name:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
+
+
+def write_private(
+    journal: Journal, task: Task, ran: Execution, calls: Sequence[ModelCall], mask: Mask
+) -> int:
+    """Returns the offset to keep in the run's journal line."""
+    line = {
+        "task": task.id,
+        "output": ran.output,
+        "calls": [call.model_dump() for call in calls],
+        "stdout": ran.stdout.decode(errors="backslashreplace"),
+        "stderr": ran.stderr.decode(errors="backslashreplace"),
+        "extra": {name: data.decode(errors="backslashreplace") for name, data in ran.extra.items()},
+    }
+    with _APPENDING:
+        return append(journal.trace_file, mask.data(encode(line)))
+
+
+def read_output(workspace: Workspace, journal: Journal, run: TaskRun) -> Json:
+    if run.offset is not None:
+        return _read_line(journal.trace_file, run.offset)["output"]
+    path = trace_dir(workspace, journal.version, run.task, run.repeat) / "output.json"
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # failed, or from 0.1
+        return json.loads(read_bytes(path))["output"]
+    return None
+
+
+def read_trace(workspace: Workspace, journal: Journal, run: TaskRun) -> Trace:
+    if run.offset is not None:
+        return Trace.model_validate(_read_line(journal.trace_file, run.offset))
+    calls = read_log(trace_dir(workspace, journal.version, run.task, run.repeat) / "model_calls.jsonl")
+    return Trace(output=read_output(workspace, journal, run), calls=tuple(calls))
+
+
+def _read_line(path: Path, offset: int) -> Json:
+    with reclaiming(path, lambda: open(path, "rb")) as file:
+        file.seek(offset)
+        return json.loads(file.readline())
