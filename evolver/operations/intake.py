@@ -122,7 +122,7 @@ def _check_size(files: Mapping[str, Path]) -> None:
     if sizes.total() > MAX_MB << 20:
         largest = sizes.most_common(3)
         raise InputError(
-            f"The harness holds {sizes.total() >> 20:,} MB, and the limit is {MAX_MB}: each version is a copy.",
+            f"The harness holds {sizes.total() >> 20:,} MB, and the limit is {MAX_MB} MB a version.",
             f"Largest: {', '.join(f'{name} ({size >> 20:,} MB)' for name, size in largest)}.\n"
             f"Let it read large files where they are: --exclude {largest[0][0]} --read {largest[0][0]}",
         )
