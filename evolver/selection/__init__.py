@@ -1,0 +1,1 @@
+"""Race, verdict and certificate: pure functions over scores."""
