@@ -1,0 +1,1 @@
+"""Reads users' task files, and splits the tasks."""

@@ -1,0 +1,150 @@
+"""Makes tasks from rows, and says what it chose and what it left out."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+
+from evolver.errors import InputError
+from evolver.tasks.fields import Key, Layout, plain, value_at
+from evolver.tasks.json_files import json_cell
+from evolver.tasks.limits import check_value
+from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet, counted, some
+from evolver.types.base import Json
+from evolver.types.tasks import SPLITS, Split, Task
+
+_ENVELOPES = ("inputs", "outputs", "referenceoutputs")
+"""LangSmith's objects, which stand for their value where they have a single key."""
+
+
+class TaskBuilder:
+    """Gathers the tasks of one or more sources, whose ids must all differ."""
+
+    def __init__(self, *, need_expected: bool) -> None:
+        self._need_expected = need_expected
+        self._places: dict[str, str] = {}
+        self._made: Counter[str] = Counter()
+        self.result = TaskSet([])
+
+    def add(self, source: Source, layout: Layout) -> None:
+        table = source.columns is not None
+        answers = [_part(row, layout.expected, table) for row in source.rows]
+        answered = self._need_expected or not all(map(_empty, answers))
+        no_input, no_answer = [], []
+        before = len(self.result.tasks)
+        for row, expected in zip(source.rows, answers, strict=True):
+            check_value(row.values, row.place)
+            given = _part(row, layout.input, table)
+            has_field = any(key[0] in row.values for key in layout.expected.values())
+            if _empty(given):
+                no_input.append(row.place)
+            elif _empty(expected) and answered and (has_field or self._need_expected):
+                no_answer.append(row.place)
+            else:
+                self.result.tasks.append(self._task(row, layout, given, expected, table))
+        self.result.notes.extend(_choices(source, layout, len(self.result.tasks) - before))
+        self.result.warnings.extend(source.warnings)
+        for places, part in ((no_input, "input"), (no_answer, "answer")):
+            if places:
+                count, listed = counted(len(places), "task"), some(places, separator="; ")
+                self.result.warnings.append(f"Left out {count} with an empty {part}: {listed}.")
+
+    def _task(self, row: Row, layout: Layout, given: Json, expected: Json, table: bool) -> Task:
+        values = row.values
+        extra = {name: values[name] for name in layout.others if name in values}
+        if not self._need_expected:  # An eval script may look for the answer under the user's own name.
+            extra |= {key[0]: values[key[0]] for key in layout.expected.values() if key[0] in values}
+            extra |= {name: values[name] for name in (layout.group,) if name in values}
+            extra.pop("expected", None)
+        metadata = {} if table else _metadata(extra.pop("metadata", None), row.place)
+        split = _split(values.get(layout.split or ""), row.place, strict=True)
+        listed = _split(metadata.pop("dataset_split", None), row.place, strict=False)
+        metadata |= {name: value_at(values, key) for name, key in layout.metadata.items()}
+        if table and isinstance(expected, str) and "\n" not in expected:
+            expected = expected.strip()
+        return Task(
+            id=self._id(_label(values.get(layout.id)) if layout.id else None, [given, metadata], row.place),
+            input=given,
+            expected=None if _empty(expected) else expected,
+            metadata=metadata,
+            split=split or listed or row.split,
+            group=_label(values.get(layout.group)) if layout.group else None,
+            extra=extra,
+            file=row.file,
+        )
+
+    def _id(self, own: str | None, content: Json, place: str) -> str:
+        if own is None:
+            # Not from the answer: the harness sees the id, and could try each label against it.
+            digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+            self._made[digest] += 1
+            own = f"t{digest}" if self._made[digest] == 1 else f"t{digest}-{self._made[digest]}"
+        if own in self._places:
+            raise InputError(
+                f"{place}: the id {some([own])} is already that of {self._places[own]}.",
+                "Give each task its own id, or remove the ids to have them made from the content.",
+            )
+        self._places[own] = place
+        return own
+
+
+def _part(row: Row, keys: Mapping[str, Key], table: bool) -> Json:
+    if len(keys) != 1:
+        parts = {name: value_at(row.values, key) for name, key in keys.items()}
+        return None if all(map(_empty, parts.values())) else parts
+    (key,) = keys.values()
+    value = value_at(row.values, key)
+    if plain(key[-1]) not in _ENVELOPES:
+        return value
+    value = json_cell(value, row.place) if table else value
+    return next(iter(value.values()), None) if isinstance(value, dict) and len(value) <= 1 else value
+
+
+def _empty(value: Json) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _label(value: Json) -> str | None:
+    if _empty(value):
+        return None
+    return value.strip() if isinstance(value, str) else json.dumps(value)
+
+
+def _metadata(value: Json, place: str) -> dict[str, Json]:
+    if not isinstance(value, dict) and value:
+        raise InputError(f"{place}: metadata must be an object.", 'Write it like {"topic": "billing"}.')
+    return dict(value or {})
+
+
+def _split(value: Json, place: str, *, strict: bool) -> Split | None:
+    """LangSmith lists an example's splits, and calls the default one `base`."""
+    if _empty(value):
+        return None
+    names = [plain(str(name)) for name in (value if isinstance(value, list) else [value])]
+    if known := [SPLIT_NAMES[name] for name in names if name in SPLIT_NAMES]:
+        return min(known, key=SPLITS.index)
+    if strict and set(names) - {"base"}:
+        raise InputError(
+            f"{place}: {some([repr(value)])} is not a split.",
+            "Use search (or train), validation (or val, dev) or test, or else rename the field.",
+        )
+    return None
+
+
+def _choices(source: Source, layout: Layout, count: int) -> list[str]:
+    def names(keys: Mapping[str, Key]) -> str:
+        return " + ".join(".".join(key) for key in keys.values())
+
+    parts = [
+        f"input from {names(layout.input)}",
+        f"expected answer from {names(layout.expected)}" if layout.expected else "no expected answer",
+        f"ids from {layout.id}" if layout.id else "ids made from the content",
+    ]
+    optional = {"metadata": names(layout.metadata), "split": layout.split, "group": layout.group}
+    parts += [f"{part} from {name}" for part, name in optional.items() if name]
+    notes = [f"Read {counted(count, 'task')} from {source.name}: {', '.join(parts)}."]
+    if hidden := [name for name in layout.others if name != "metadata" or source.columns is not None]:
+        notes.append(
+            f"Kept from the harness: {some(hidden, 8)}. Pass one with --input-field or --metadata-field."
+        )
+    return notes

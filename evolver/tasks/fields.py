@@ -1,0 +1,178 @@
+"""Chooses the fields that hold each task's input, answer, id, split and group."""
+
+import difflib
+import re
+import shlex
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+from evolver.errors import InputError
+from evolver.tasks.rows import Source, some
+from evolver.types.base import Json
+
+_INPUTS = {"input", "inputs", "question", "questions", "prompt", "prompts", "text", "query", "queries"}
+_ANSWERS = {"expected", "answer", "answers", "label", "labels", "output", "outputs", "target", "targets"}
+_ANSWERS |= {"groundtruth", "expectedoutput", "expectedanswer", "expectedlabel", "expectedresult"}
+_ANSWERS |= {"correctanswer", "referenceanswer", "referenceoutput", "referenceoutputs", "gold", "ideal"}
+_IDS = ("id", "taskid", "exampleid")
+_SPLITS = ("split", "splits", "datasetsplit")
+_GROUPS = ("group", "groupid")
+_KNOWN = {*_INPUTS, *_ANSWERS, *_IDS, *_SPLITS, *_GROUPS}
+
+# LangSmith's CSV export gives each key of `inputs` and `outputs` a column.
+_INPUT_PART = re.compile(r"inputs?[._](.+)", re.IGNORECASE)
+_OUTPUT_PART = re.compile(r"outputs?[._](.+)", re.IGNORECASE)
+
+Key: TypeAlias = tuple[str, ...]
+"""The way to a value, through nested objects."""
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The fields that the user named with flags."""
+
+    input: tuple[str, ...] = ()
+    expected: str | None = None
+    metadata: tuple[str, ...] = ()
+
+    def may_be_input(self, name: str) -> bool:
+        return plain(name) in self._inputs
+
+    def knows(self, name: str) -> bool:
+        return plain(name) in self._known or bool(_INPUT_PART.match(name) or _OUTPUT_PART.match(name))
+
+    @cached_property
+    def _inputs(self) -> set[str]:
+        return _INPUTS | {plain(part) for name in self.input for part in (name, name.partition(".")[0])}
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return _KNOWN | {plain(name) for name in (*self.input, *self.metadata, self.expected) if name}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the parts of a task are. Several inputs or answers make an object with these keys."""
+
+    input: dict[str, Key]
+    expected: dict[str, Key]
+    metadata: dict[str, Key]
+    id: str | None
+    split: str | None
+    group: str | None
+    others: list[str]
+
+
+def choose_layout(source: Source, fields: Fields, *, need_expected: bool, strict: bool = True) -> Layout:
+    """Unless `strict`, rival answer fields are all left to the eval script."""
+    chooser = _Chooser(source)
+    inputs = {key[-1]: key for key in (chooser.named(name, "--input-field") for name in fields.input)}
+    metadata = {key[-1]: key for key in (chooser.named(name, "--metadata-field") for name in fields.metadata)}
+    expected = {"": chooser.named(fields.expected, "--expected-field")} if fields.expected else {}
+    shown = [*inputs.values(), *metadata.values()]
+    if any(key[: len(other)] == other for key in expected.values() for other in shown):
+        raise InputError(
+            f"{source.name}: {fields.expected} is the expected answer, so the harness may not see it.",
+            "Take it out of --input-field and --metadata-field.",
+        )
+    chooser.free = [name for name in chooser.names if (name,) not in (*shown, *expected.values())]
+    inputs = inputs or chooser.usual(_INPUTS, _INPUT_PART, "input", "the input")
+    if not inputs:
+        raise chooser.missing("the input", "--input-field", longest=True)
+    if not expected:
+        expected = chooser.usual(_ANSWERS, _OUTPUT_PART, "expected", "the expected answer", strict=strict)
+    if not expected and need_expected:
+        raise chooser.missing("the expected answer", "--expected-field", longest=False)
+    answers = {key[0] for key in expected.values()}
+    id_, split, group = (_first(chooser.names, names, answers) for names in (_IDS, _SPLITS, _GROUPS))
+    used = {key[0] for key in (*inputs.values(), *metadata.values()) if len(key) == 1} | answers
+    others = [name for name in chooser.names if name not in used and name not in (id_, split, group)]
+    return Layout(inputs, expected, metadata, id_, split, group, others)
+
+
+def value_at(values: Mapping[str, Json], key: Key) -> Json:
+    value: Json = values
+    for part in key:
+        value = value.get(part) if isinstance(value, dict) else None
+    return value
+
+
+def _first(names: Sequence[str], usual: Sequence[str], taken: Collection[str]) -> str | None:
+    return next((name for want in usual for name in names if plain(name) == want and name not in taken), None)
+
+
+class _Chooser:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._table = source.columns is not None
+        self._noun = "column" if self._table else "field"
+        self.names = source.columns or list({name: None for row in source.rows for name in row.values})
+        self.free = self.names
+
+    def named(self, name: str, flag: str) -> Key:
+        """The field that a flag names: as it is spelled, in another case, or inside an object."""
+        alike = [found for found in self.names if found.strip() == name]
+        alike = alike or [found for found in self.names if plain(found) == plain(name)]
+        if len(alike) > 1:
+            raise InputError(
+                f"{self._source.name} has {len(alike)} {self._noun}s named {name}.", "Rename one."
+            )
+        if alike:
+            return (alike[0],)
+        parts = tuple(name.split("."))
+        for key in (
+            parts,
+            ("inputs" if flag == "--input-field" else "outputs", *parts),
+            ("metadata", *parts),
+        ):
+            if any(value_at(row.values, key) is not None for row in self._source.rows):
+                return key
+        close = difflib.get_close_matches(name, self.names, 1)
+        raise InputError(
+            f"{self._source.name} has no {self._noun} {name}, which {flag} names.",
+            f"Found: {some(self.names, 12)}." + (f" Did you mean {close[0]}?" if close else ""),
+        )
+
+    def usual(
+        self, names: Collection[str], part: re.Pattern[str], own: str, what: str, *, strict: bool = True
+    ) -> dict[str, Key]:
+        """The one field with a usual name. In JSON and YAML the contract's `own` name beats the rest."""
+        found = [name for name in self.free if plain(name) in names]
+        if own in found and not self._table:
+            found = [own]
+        if len(found) > 1 and strict:
+            raise InputError(
+                f"{self._source.name} has {len(found)} {self._noun}s that could be {what}: {some(found)}.",
+                f"Name one, for example: --{own}-field {shlex.quote(found[0])}",
+            )
+        chosen: dict[str, Key] = {name: (name,) for name in found if len(found) == 1}
+        if not found:
+            chosen = {match[1]: (name,) for name in self.free if (match := part.fullmatch(name))}
+        self.free = [name for name in self.free if (name,) not in chosen.values()]
+        return chosen
+
+    def missing(self, what: str, flag: str, *, longest: bool) -> InputError:
+        """Suggests the field with the longest text as the input, and the first that varies as the answer."""
+        rows = self._source.rows[:200]
+        choices = [name for name in self.free if plain(name) not in _KNOWN] or self.free
+        cells = {name: [str(row.values.get(name, "")) for row in rows] for name in choices}
+        hint = f"Found: {some(self.names, 12)}. "
+        if not choices:
+            hint += "Add one, or score with --eval or --scorer judge."
+        else:
+            example = max(
+                choices, key=lambda name: sum(map(len, cells[name])) if longest else len(set(cells[name])) > 1
+            )
+            hint += f"Name one, for example: {flag} {shlex.quote(example[:80])}"
+        if self._table and not any(plain(name) in _KNOWN for name in self.names):
+            hint += "\nIf those are not names, add a header line above them."
+        return InputError(f"{self._source.name} has no {self._noun} for {what}.", hint)

@@ -1,0 +1,162 @@
+"""Reads tasks from a file or a folder, in any format that people keep them in."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from evolver.errors import InputError
+from evolver.tasks.builder import TaskBuilder
+from evolver.tasks.csv_files import read_csv
+from evolver.tasks.encoding import decode
+from evolver.tasks.fields import Fields, choose_layout, plain
+from evolver.tasks.json_files import json_rows
+from evolver.tasks.limits import MAX_FILE_BYTES, MAX_TASKS, too_many
+from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet, some, take
+
+__all__ = ["Fields", "TaskSet", "find_tasks", "read_tasks"]
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_YAML = (".yaml", ".yml")
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
+_FORMATS = "Tasks can be a folder, or a JSON, JSONL, CSV, TSV, YAML or xlsx file."
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
+    b"PAR1": "a Parquet file",
+    b"\x1f\x8b": "compressed with gzip",
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself",
+}
+
+
+def find_tasks(folders: Sequence[Path]) -> Path | None:
+    """The `tasks/` or `tasks.*` of the first folder that has one."""
+    for folder in folders:
+        files = [
+            path for path in sorted(folder.glob("tasks.*")) if _is_task_file(path) or path.suffix == ".txt"
+        ]
+        inside = folder / "tasks"
+        found = [inside, *files] if inside.is_dir() and _task_files(inside) else files
+        if len(found) > 1:
+            raise InputError(
+                f"There are several sets of tasks: {some([str(path) for path in found])}.",
+                "Name one with --tasks.",
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def read_tasks(path: Path, fields: Fields = Fields(), *, need_expected: bool) -> TaskSet:  # noqa: B008
+    """Without `need_expected`, tasks may lack an answer, as for an eval script or the judge."""
+    builder = TaskBuilder(need_expected=need_expected)
+    with _no_collection():
+        try:
+            sources = _read_folder(path, fields) if path.is_dir() else _read_file(path, path.name, fields)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.", _FORMATS) from None
+        if sum(len(source.rows) for source in sources) > MAX_TASKS:
+            raise too_many(path.name)
+        for source in sources:
+            if source.rows:
+                # A folder of task files may hold any fields that its eval script understands.
+                strict = need_expected or source.rows[0].file is None
+                builder.add(source, choose_layout(source, fields, need_expected=need_expected, strict=strict))
+    if not builder.result.tasks:
+        raise InputError(f"{path.name} holds no tasks.", "\n".join(builder.result.warnings) or _FORMATS)
+    return builder.result
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Tasks hold no cycles, and searching a growing heap for some makes reading slower than linear."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _read_file(path: Path, name: str, fields: Fields) -> list[Source]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{name} is larger than {MAX_FILE_BYTES // 10**6} MB.", "Keep a sample of the tasks."
+        )
+    if not path.is_file():
+        raise InputError(f"{name} is not a plain file.", "Save the tasks to a file first.")
+    data = path.read_bytes()
+    for start, kind in _UNREADABLE.items():
+        if data.startswith(start):
+            raise InputError(f"{name} is {kind}.", _FORMATS)
+    if data.startswith(b"PK\x03\x04"):
+        from evolver.tasks.workbooks import read_workbook
+
+        return read_workbook(path, name, fields)
+    text, warnings = decode(data, name)
+    suffix = path.suffix.lower()
+    if suffix in _YAML:
+        from evolver.tasks.yaml_files import yaml_rows
+
+        source = Source(name, take(yaml_rows(text, name, fields), name))
+    elif suffix in _JSON or (suffix not in _TABLES and text.lstrip().startswith(("{", "["))):
+        source = Source(name, take(json_rows(text, name, fields), name))
+    else:
+        source = read_csv(text, name, fields)
+    source.warnings += warnings
+    return [source]
+
+
+def _read_folder(folder: Path, fields: Fields) -> list[Source]:
+    """JSON and YAML files make one source together, and each table one of its own."""
+    files = _task_files(folder)
+    if len(files) > MAX_TASKS:
+        raise too_many(folder.name)
+    records = Source(f"{folder.name}/", [])
+    sources = [records]
+    if any(path.suffix == ".json" for path in files) and (
+        tables := [p for p in files if p.suffix in _TABLES]
+    ):
+        # Beside task files, a table is more likely material that they refer to.
+        records.warnings.append(f"Left out of {records.name}: {some([path.name for path in tables])}.")
+        files = [path for path in files if path.suffix not in _TABLES]
+    count = 0
+    for path in files:
+        name = path.relative_to(folder.parent).as_posix()
+        for source in _read_file(path, name, fields):
+            source.rows = list(_placed(source, path, folder))
+            count += len(source.rows)
+            if source.columns is None:
+                records.rows += source.rows
+                records.warnings += source.warnings
+            else:
+                sources.append(source)
+        if count > MAX_TASKS:
+            raise too_many(folder.name)
+    return sources
+
+
+def _placed(source: Source, path: Path, folder: Path) -> Iterator[Row]:
+    """Adds what a file's name says: its split, and the name that an eval script knows the task by."""
+    single = len(source.rows) == 1 and source.columns is None
+    holder = path.parent.name if path.parent != folder else "" if single else path.stem
+    file = path.name if single and path.parent == folder and path.suffix == ".json" else None
+    for row in source.rows:
+        yield row._replace(split=row.split or SPLIT_NAMES.get(plain(holder)), file=file)
+
+
+def _task_files(folder: Path) -> list[Path]:
+    """Those at the top, and in folders named after splits."""
+    entries = sorted(folder.iterdir(), key=lambda path: path.name)
+    splits = [entry for entry in entries if plain(entry.name) in SPLIT_NAMES and entry.is_dir()]
+    return [
+        path
+        for path in (*entries, *(p for split in splits for p in sorted(split.iterdir())))
+        if _is_task_file(path)
+    ]
+
+
+def _is_task_file(path: Path) -> bool:
+    """Not hidden, and not the lock file of an open workbook."""
+    known = path.suffix.lower() in (*_JSON, *_YAML, *_TABLES)
+    return known and not path.name.startswith((".", "~$")) and not path.is_dir()

@@ -1,0 +1,63 @@
+"""What every file format is read into, and what the reader gives back."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from evolver.tasks.limits import MAX_TASKS, too_many
+from evolver.types.base import Json
+from evolver.types.tasks import Split, Task
+
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("search", "train", "training"), "search"),
+    **dict.fromkeys(("validation", "val", "valid", "dev", "development"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+
+
+class Row(NamedTuple):
+    """One task as the user wrote it."""
+
+    place: str
+    """Such as `tasks.csv, line 5`."""
+    values: dict[str, Json]
+    split: Split | None = None
+    """From the name of the file, sheet or list that holds it."""
+    file: str | None = None
+
+
+@dataclass
+class Source:
+    """Rows that share their field names."""
+
+    name: str
+    rows: list[Row]
+    columns: list[str] | None = None
+    """A table's header. None for JSON and YAML."""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    tasks: list[Task]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def take(rows: Iterable[Row], name: str) -> list[Row]:
+    """Stops reading at the limit."""
+    taken = list(islice(rows, MAX_TASKS + 1))
+    if len(taken) > MAX_TASKS:
+        raise too_many(name)
+    return taken
+
+
+def some(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
+    """The first few names, for a message."""
+    shown = separator.join(name if len(name) <= 80 else f"{name[:79]}…" for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,209 @@
+"""Splits tasks into search, validation and test, so that nothing held out has been seen."""
+
+import hashlib
+import json
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from evolver.errors import InputError
+from evolver.tasks.rows import TaskSet, counted, some
+from evolver.types.base import Json
+from evolver.types.tasks import SPLITS, Split, Task
+
+Shares: TypeAlias = dict[Split, float]
+
+THREE_WAYS_FROM = 100
+TWO_WAYS_FROM = 30
+
+
+def split_tasks(tasks: Sequence[Task], spec: str | None, seed: int, seen: Sequence[Task] = ()) -> TaskSet:
+    """Gives each task a split. `seen` are the tasks of an earlier `init`, which keep theirs."""
+    if spec is not None and spec.strip().lower() == "none":
+        return TaskSet([task.model_copy(update={"split": "search"}) for task in tasks])
+    asked = None if spec is None else _parse(spec)
+    result = TaskSet([])
+    keys = [_key(task.input) for task in tasks]
+    own = _own_splits(tasks, asked, result)
+    fixed = _keep_seen(tasks, keys, own, seen, result)
+    units = _units(tasks, keys)
+    splits = _spread_fixed(tasks, units, fixed, result)
+    if free := [unit for unit in units if unit[0] not in splits]:
+        shares = _shares(asked, own, len(tasks))
+        splits |= _deal(_ordered(free, tasks, keys, seed), _needs(shares, splits))
+        _check_sizes(splits, shares, len(units), result)
+    if tasks and "search" not in splits.values():
+        raise InputError(
+            "No task is left for the search split, so the proposer would have nothing to learn from.",
+            "Mark some tasks as train, add tasks, or use --split none.",
+        )
+    result.tasks.extend(task.model_copy(update={"split": splits[index]}) for index, task in enumerate(tasks))
+    return result
+
+
+def _parse(spec: str) -> Shares:
+    parts = re.split(r"\s*[/:,]\s*", spec.strip())
+    numbers = [float(part) for part in parts if re.fullmatch(r"[0-9]*\.?[0-9]+", part)]
+    total = sum(numbers)
+    whole = 99 <= total <= 100.01 or 0.99 <= total <= 1.0001
+    if len(numbers) != len(parts) or len(parts) not in (2, 3) or not whole or not numbers[0]:
+        raise InputError(
+            f"--split {spec} is not a split.",
+            "Give search/validation/test (40/30/30) or search/test (60/40), adding up to 100, or none.",
+        )
+    names: Sequence[Split] = SPLITS if len(parts) == 3 else ("search", "test")
+    return {name: number for name, number in zip(names, numbers, strict=True) if number}
+
+
+def _key(value: Json) -> str:
+    """Equal for values that differ only in case or spacing."""
+    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def _own_splits(tasks: Sequence[Task], asked: Shares | None, result: TaskSet) -> dict[int, Split]:
+    own = {index: task.split for index, task in enumerate(tasks) if task.split}
+    names = set(own.values())
+    if len(own) == len(tasks) and len(names) == 1 and (asked or names != {"search"}):
+        result.warnings.append(f"Every task is marked as {names.pop()}, so the marks were set aside.")
+        return {}
+    if own:
+        result.notes.append(f"Kept the split that {counted(len(own), 'task')} came with.")
+    if asked and own and len(own) == len(tasks):
+        result.warnings.append("--split has no effect, because every task names its own split.")
+    return own
+
+
+def _keep_seen(
+    tasks: Sequence[Task],
+    keys: Sequence[str],
+    own: Mapping[int, Split],
+    seen: Sequence[Task],
+    result: TaskSet,
+) -> dict[int, Split]:
+    """Lays earlier splits over the user's own. A task is known by its input, or failing that by its id."""
+    earlier: dict[tuple[str | None, str | None], Split] = {}
+    for task in sorted(seen, key=lambda task: task.split == "search"):  # Search, the most exposed, wins.
+        if task.split:
+            key = _key(task.input)
+            earlier[task.id, key] = earlier[None, key] = earlier[task.id, None] = task.split
+    kept: dict[int, Split] = {}
+    for index, (task, key) in enumerate(zip(tasks, keys, strict=True)):
+        by_id = None if index in own else earlier.get((task.id, None))
+        if split := earlier.get((task.id, key)) or earlier.get((None, key)) or by_id:
+            kept[index] = split
+    if kept:
+        result.notes.append(f"Kept the split of {counted(len(kept), 'task')} seen before.")
+    if moved := [tasks[index].id for index, split in kept.items() if own.get(index, split) != split]:
+        result.warnings.append(
+            f"These tasks name a new split, but keep the one they were seen in: {some(moved)}."
+        )
+    return {**own, **kept}
+
+
+def _units(tasks: Sequence[Task], keys: Sequence[str]) -> list[list[int]]:
+    """The sets of tasks that equal inputs or a group tie together."""
+    parents = list(range(len(tasks)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    for ties in (keys, [task.group for task in tasks]):
+        first: dict[str, int] = {}
+        for index, tie in enumerate(ties):
+            if tie is not None:
+                parents[root(index)] = root(first.setdefault(tie, index))
+    units = defaultdict(list)
+    for index in range(len(tasks)):
+        units[root(index)].append(index)
+    return list(units.values())
+
+
+def _spread_fixed(
+    tasks: Sequence[Task], units: Sequence[list[int]], fixed: Mapping[int, Split], result: TaskSet
+) -> dict[int, Split]:
+    """Puts each task with those that it is tied to, and warns where they already lie apart."""
+    splits: dict[int, Split] = {}
+    shared = []
+    for unit in units:
+        if present := {fixed[index]: tasks[index].id for index in unit if index in fixed}:
+            splits |= {index: fixed.get(index) or min(present, key=SPLITS.index) for index in unit}
+            if len(present) > 1:
+                shared.append(" and ".join(f"{id_} ({split})" for split, id_ in present.items()))
+    if shared:
+        result.warnings.append(
+            f"The same input or group is in more than one of your splits, which can overstate a gain: "
+            f"{some(shared, separator='; ')}."
+        )
+    return splits
+
+
+def _shares(asked: Shares | None, own: Mapping[int, Split], count: int) -> Shares:
+    """The shares to fill. A held-out split that the user marked is theirs alone."""
+    closed = set(own.values()) - {"search"}
+    three: Shares = {"search": 40, "validation": 30, "test": 30}
+    open_count = count - sum(split in closed for split in own.values())
+    if asked:
+        shares = asked
+    elif open_count >= THREE_WAYS_FROM * sum(three[split] for split in three if split not in closed) / 100:
+        shares = three
+    else:
+        shares = {"search": 60, "test": 40} if open_count >= TWO_WAYS_FROM else {"search": 100}
+    shares = {split: share for split, share in shares.items() if split not in closed}
+    return {split: share / sum(shares.values()) * open_count for split, share in shares.items()}
+
+
+def _needs(shares: Shares, splits: Mapping[int, Split]) -> Shares:
+    """What each split still lacks, as a part of one."""
+    have = Counter(splits.values())
+    needs = {split: share - have[split] for split, share in shares.items() if share > have[split]} or shares
+    return {split: need / sum(needs.values()) for split, need in needs.items()}
+
+
+def _ordered(
+    units: list[list[int]], tasks: Sequence[Task], keys: Sequence[str], seed: int
+) -> list[list[int]]:
+    """Large units first, then class by class, so that dealing them in turn stratifies.
+
+    The order comes from the seed and the content, so the order of the user's rows does not matter.
+    """
+    answers = [_key(task.expected) for task in tasks]
+    classes = len(set(answers)) <= len(tasks) / 2
+
+    def drawn(text: str) -> bytes:
+        return hashlib.sha256(f"{seed}:{text}".encode(errors="replace")).digest()
+
+    def rank(unit: list[int]) -> tuple[int, bytes, bytes]:
+        answer = drawn(min(answers[index] for index in unit)) if classes else b""
+        return -int(math.log2(len(unit))), answer, drawn(min(keys[index] for index in unit))
+
+    return sorted(units, key=rank)
+
+
+def _deal(units: Sequence[list[int]], needs: Shares) -> dict[int, Split]:
+    """Gives each unit to the split that is furthest behind its share."""
+    owed = dict.fromkeys(needs, 0.0)
+    splits: dict[int, Split] = {}
+    for unit in units:
+        for split, need in needs.items():
+            owed[split] += need * len(unit)
+        behind = max(owed, key=owed.__getitem__)
+        owed[behind] -= len(unit)
+        splits |= dict.fromkeys(unit, behind)
+    return splits
+
+
+def _check_sizes(splits: Mapping[int, Split], shares: Shares, units: int, result: TaskSet) -> None:
+    have = Counter(splits.values())
+    for split, share in shares.items():
+        if have[split] < share / 2 and units < len(splits):
+            result.warnings.append(
+                f"The {split} split has {counted(have[split], 'task')} in place of {share:.0f}, because "
+                "tasks with the same input or group stay together."
+            )
