@@ -22,6 +22,8 @@ class Event(Frozen):
     spent_usd: dict[str, float | None] | None = None
     """This command's spend so far, by role."""
     calls_replayed: int | None = None
+    passed: bool | None = None
+    """On the note that ends one repetition of a suite."""
 
 
 Listener: TypeAlias = Callable[[Event], None]
