@@ -24,6 +24,8 @@ class ModelCall(Frozen):
     ms: float
     """For a replayed call, the time that the first one took."""
     replayed: bool = False
+    estimated: bool = False
+    """The provider gave no count, or the call was cut short: tokens and cost come from its size."""
     started_at: str
 
 

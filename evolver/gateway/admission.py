@@ -1,0 +1,66 @@
+"""Decides whether a call may go at all: the fixed model, and under a budget a known price."""
+
+import asyncio
+from dataclasses import dataclass
+
+from evolver.gateway.ceiling import bound
+from evolver.gateway.context import Context, Refused
+from evolver.gateway.documents import Object
+from evolver.gateway.prices import Ceiling, Tariff, find_tariff
+
+
+@dataclass(frozen=True)
+class Admitted:
+    body: Object
+    """As it goes upstream: under a budget, with an output limit."""
+    tariffs: tuple[Tariff, ...] = ()
+    """The main model's first. Empty if that is unknown."""
+    ceiling: Ceiling | None = None
+    """Set under a budget."""
+
+
+async def admit(context: Context) -> Admitted:
+    call, allowed = context.call, context.ticket.terms.models
+    for model in call.models:
+        if allowed is not None and model not in allowed:
+            raise Refused(
+                "model",
+                f"It called {model}, which is not an allowed model (allowed: "
+                f"{', '.join(sorted(allowed)) or 'none'}). To allow it: --allow-model {model}",
+            )
+    if context.shared.budget.cap_usd is not None and call.models:
+        return await _admit_under_budget(context)
+    tariff = await _tariff(context, call.models[0]) if call.dialect else None
+    return Admitted(call.body, (tariff,) if tariff else ())
+
+
+async def _admit_under_budget(context: Context) -> Admitted:
+    call = context.call
+    if call.dialect is None:
+        raise Refused(
+            "price",
+            f"The gateway cannot price {call.method} {call.path}, so --budget cannot hold. "
+            "Run without --budget; --max-task-runs still caps the run.",
+        )
+    tariffs = []
+    for model in call.models:
+        if (tariff := await _tariff(context, model)) is None:
+            raise Refused(
+                "price",
+                f"The price of {model} is unknown, so --budget cannot hold. "
+                f"Give it in dollars per million tokens: --price {model}=IN/OUT",
+            )
+        tariffs.append(tariff)
+    window = max(tariff.context_window for tariff in tariffs)
+    body, ceiling = bound(call.body, call.dialect, context.ticket.terms.role, window)
+    return Admitted(body, tuple(tariffs), ceiling)
+
+
+async def _tariff(context: Context, model: str) -> Tariff | None:
+    shared, url = context.shared, context.upstream.url
+    if model in shared.prices:
+        return find_tariff(model, shared.prices)
+    if (model, url) not in shared.tariffs:
+        with context.ticket.waiting():  # The first look-up loads the price list.
+            shared.tariffs[model, url] = await asyncio.to_thread(find_tariff, model, shared.prices, url)
+    return shared.tariffs[model, url]

@@ -1,0 +1,163 @@
+"""One try at one call: sends it upstream, passes a stream on as it comes, and keeps what came."""
+
+import json
+import time
+
+import aiohttp
+
+from evolver.gateway import dialects, network
+from evolver.gateway.caller import MAX_BODY_BYTES, Caller
+from evolver.gateway.documents import Object, as_object, objects_of, parse
+from evolver.gateway.faults import Fault, error_in, fault_of_error, fault_of_status
+from evolver.gateway.providers import Upstream
+from evolver.gateway.routes import Call
+from evolver.gateway.secrets import Mask
+from evolver.gateway.streams import Splitter, payload
+from evolver.gateway.ticket import Ticket
+from evolver.types.base import Json
+
+CUT_OFF = 499
+"""The recorded status of a call that ended before the provider had answered."""
+
+_NOT_RETURNED = network.HOP_HEADERS | {"date", "server", "set-cookie", "alt-svc"}
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+
+class Attempt:
+    """Its fields are true at every moment, since it may be cancelled at any."""
+
+    def __init__(self, call: Call, body: Object, upstream: Upstream, caller: Caller) -> None:
+        self.sent_at = self.heard_at = time.monotonic()
+        self.status = CUT_OFF
+        self.headers: dict[str, str] = {}
+        self.data = bytearray()
+        """What the caller gets."""
+        self.fault: Fault | None = None
+        self.billable = True
+        """False once it is certain that the provider did no work."""
+        self.succeeded = False
+        self._call = call
+        self._body = body
+        self._upstream = upstream
+        self._caller = caller
+        self._mask = Mask(upstream.keys)
+        self._events: list[Object] = []
+        self._error: Object = {}
+        self._reply: Json = None
+
+    @property
+    def ms(self) -> float:
+        return (self.heard_at - self.sent_at) * 1000
+
+    @property
+    def reply(self) -> Json:
+        if self._reply is None and self._events:
+            dialect = self._call.dialect
+            return dialect.assemble(self._events).reply if dialect else self._events
+        return self._reply
+
+    async def run(self, session: aiohttp.ClientSession, ticket: Ticket) -> None:
+        call, environ = self._call, ticket.terms.environ
+        try:
+            url = network.address(self._upstream, call)
+            async with session.request(
+                call.method,
+                url,
+                # Written anew, so that the provider reads just what was checked, even with a repeated key.
+                data=json.dumps(self._body).encode() if call.dialect else call.data or None,
+                headers=network.headers_for(self._upstream, call, ticket.token),
+                proxy=network.proxy_for(url, environ),
+                ssl=network.certificates_for(url, environ),
+                allow_redirects=False,
+            ) as response:
+                await self._receive(response)
+        except aiohttp.ClientHttpProxyError as error:  # Its text would show the proxy's password.
+            self._fail_unsent(f"the proxy answered {error.status}", passing=error.status >= 500)
+        except aiohttp.InvalidURL:
+            self._fail_unsent("the base URL or the proxy's address is malformed", passing=False)
+        except (aiohttp.ClientSSLError, ValueError) as error:
+            self._fail_unsent(str(error), passing=False)
+        except _NEVER_SENT as error:
+            self._fail_unsent(str(getattr(error, "strerror", None) or "no connection in time"), passing=True)
+        except (aiohttp.ClientError, OSError):
+            self.fault = Fault("dropped the connection")
+
+    def _fail_unsent(self, why: str, *, passing: bool) -> None:
+        self.fault, self.billable = Fault(f"cannot be reached ({why})", passing), False
+
+    async def _receive(self, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.billable = response.status < 300 or response.status in (504, 524)  # A proxy gave up waiting.
+        self.headers = {
+            name.lower(): self._mask.text(value)
+            for name, value in response.headers.items()
+            if name.lower() not in _NOT_RETURNED
+        }
+        asked_for_stream = self._body.get("stream") is True and response.content_type != "application/json"
+        if response.status < 300 and (response.content_type == "text/event-stream" or asked_for_stream):
+            await self._relay(response)
+        else:
+            while chunk := await self._read(response):
+                self.data += chunk
+            if not self.fault:
+                self._judge_whole()
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        chunk = await response.content.readany()
+        self.heard_at = time.monotonic()
+        if response.content.total_bytes > MAX_BODY_BYTES:
+            self.fault = Fault(f"sent a reply of over {MAX_BODY_BYTES >> 20} MB", passing=False)
+            return b""
+        return chunk
+
+    def _judge_whole(self) -> None:
+        self.data = bytearray(self._mask.data(bytes(self.data)))
+        reply = parse(bytes(self.data))
+        self._reply = self.data[:2000].decode(errors="replace") if reply is None else reply
+        dialect = self._call.dialect
+        if self.status >= 300 or dialect is None:
+            self.fault = fault_of_status(self.status, self.headers, reply)
+            self.succeeded = self.status < 300
+        elif isinstance(reply, list):  # Gemini's stream, when it is not asked for as events.
+            self._reply = dialect.assemble(objects_of(reply)).reply
+            self._judge_error(error_in(self._reply))
+        elif isinstance(reply, dict):
+            self._judge_error(error_in(reply))
+        else:
+            self.fault = Fault("sent a reply that is not JSON")
+
+    def _judge_error(self, error: Object) -> None:
+        self.fault = fault_of_error(error) if error else None
+        self.succeeded = not error
+
+    async def _relay(self, response: aiohttp.ClientResponse) -> None:
+        splitter = Splitter()
+        sent, chunk = 0, b"..."
+        while chunk and not self.fault:
+            chunk = await self._read(response)
+            for event in splitter.feed(chunk):
+                self._take(self._mask.data(event))
+            # Until there is an event worth having, a failed stream can still be tried again.
+            if self._events and not self.fault and len(self.data) > sent:
+                await self._caller.send(self.status, self.headers, bytes(self.data[sent:]))
+                sent = len(self.data)
+        if self.fault or self._error:
+            return
+        if dialect := self._call.dialect:
+            assembled = dialect.assemble(self._events)
+            self._reply = assembled.reply
+            self.fault = None if assembled.finished else Fault("broke off a stream")
+        self.succeeded = not self.fault
+
+    def _take(self, event: bytes) -> None:
+        data = payload(event)
+        if data:
+            self._events.append(data)
+        if self._call.dialect and (error := error_in(data)):
+            self._error = error
+            self.fault = self.fault or fault_of_error(error)
+            self.billable = len(self._events) > 1
+        # The gateway asked for this last chunk. Code that reads `choices[0]` would trip over it.
+        extra = data.get("usage") and not data.get("choices") and self._call.dialect is dialects.CHAT
+        if not extra or as_object(self._call.body.get("stream_options")).get("include_usage"):
+            self.data += event

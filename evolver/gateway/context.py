@@ -1,0 +1,62 @@
+"""What the steps of a call share: with each other, and with all other calls."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import aiohttp
+
+from evolver.config import Price
+from evolver.gateway.budget import Budget
+from evolver.gateway.caller import Caller
+from evolver.gateway.outages import Health
+from evolver.gateway.prices import Tariff, Tokens
+from evolver.gateway.providers import Upstream
+from evolver.gateway.replay import Replies
+from evolver.gateway.routes import Call
+from evolver.gateway.secrets import Mask
+from evolver.gateway.ticket import Ticket
+from evolver.types.calls import Refusal
+
+_STATUS = {"model": 403, "price": 402, "budget": 402, "provider": 424}
+"""No SDK retries these, so none multiplies the gateway's own tries."""
+
+
+class Refused(Exception):
+    """Ends a call, and with it the chance that its run counts."""
+
+    def __init__(
+        self, kind: Literal["provider", "budget", "price", "model"], message: str, status: int | None = None
+    ) -> None:
+        self.refusal = Refusal(kind=kind, message=message)
+        self.status = status or _STATUS[kind]
+
+
+@dataclass
+class Shared:
+    """Lives on the gateway's event loop."""
+
+    session: aiohttp.ClientSession
+    budget: Budget
+    prices: Mapping[str, Price]
+    replies: Replies | None
+    health: defaultdict[str, Health] = field(default_factory=lambda: defaultdict(Health))
+    """By upstream URL."""
+    tariffs: dict[tuple[str, str], Tariff | None] = field(default_factory=dict)
+    excess: dict[str, Tokens] = field(default_factory=dict)
+    """By model, the most by which a server has passed a ceiling, as with a hidden prompt of its own."""
+    without_stream_options: set[str] = field(default_factory=set)
+    """Upstreams that refuse to be asked for a stream's usage."""
+
+
+@dataclass(frozen=True)
+class Context:
+    shared: Shared
+    ticket: Ticket
+    upstream: Upstream
+    call: Call
+    caller: Caller
+    mask: Mask
+    """For all that is stored: the token, and every secret in the user's environment."""
+    started_at: str

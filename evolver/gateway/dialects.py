@@ -1,0 +1,114 @@
+"""The metered APIs: where each keeps its output limit and its token counts."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from evolver.gateway import streams
+from evolver.gateway.documents import Object, as_count, as_object
+from evolver.gateway.prices import Tokens
+
+_CHAT_LIMITS = ("max_tokens", "max_completion_tokens")
+_REFUSES_MAX_TOKENS = re.compile(r"o\d|gpt-([5-9]|\d\d\b(?!-turbo))")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    flavor: tuple[str, str]
+    """genai-prices' provider and API flavor."""
+    usage_field: str
+    input_fields: tuple[str, ...]
+    output_fields: tuple[str, ...]
+    assemble: Callable[[Sequence[Object]], streams.Assembled]
+    limit: Callable[[Object, int], tuple[Object, int]]
+    """Gives the request with the default limit where it had none, and the most tokens that it can yield."""
+
+    def tokens(self, reply: Object) -> Tokens | None:
+        """None if the reply does not say."""
+        usage = as_object(reply.get(self.usage_field))
+        if not any(type(usage.get(name)) in (int, float) for name in self.input_fields + self.output_fields):
+            return None
+        return Tokens(
+            sum(as_count(usage.get(name)) for name in self.input_fields),
+            sum(as_count(usage.get(name)) for name in self.output_fields),
+        )
+
+
+def _limit_chat(body: Object, default: int) -> tuple[Object, int]:
+    limit = max(as_count(body.get(name)) for name in _CHAT_LIMITS)
+    # Some servers read 0 or -1 as "no limit".
+    body = {name: value for name, value in body.items() if name not in _CHAT_LIMITS or as_count(value)}
+    if not limit:
+        # OpenAI's reasoning models refuse the old name, and many other servers ignore the new one.
+        reasons = _REFUSES_MAX_TOKENS.match(str(body.get("model")))
+        body["max_completion_tokens" if reasons else "max_tokens"] = limit = default
+    prompts = len(prompt) if isinstance(prompt := body.get("prompt"), list) else 1
+    return body, limit * prompts * max(1, as_count(body.get("n")), as_count(body.get("best_of")))
+
+
+def _limit_field(name: str) -> Callable[[Object, int], tuple[Object, int]]:
+    def limit(body: Object, default: int) -> tuple[Object, int]:
+        most = as_count(body.get(name)) or default
+        return body | {name: most}, most
+
+    return limit
+
+
+def _limit_gemini(body: Object, default: int) -> tuple[Object, int]:
+    # The API takes each name in camel case or in snake case, and a number as digits in a string.
+    body = dict(body)
+    config = as_object(body.pop("generation_config", None)) | as_object(body.get("generationConfig"))
+
+    def take(*names: str) -> int:
+        values = [config.pop(name, None) for name in names]
+        digits = [value for value in values if isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value)]
+        return max(map(as_count, [*values, *map(int, digits)]))
+
+    limit = take("maxOutputTokens", "max_output_tokens") or default
+    samples = take("candidateCount", "candidate_count")
+    config |= {"maxOutputTokens": limit} | ({"candidateCount": samples} if samples else {})
+    return body | {"generationConfig": config}, limit * max(1, samples)
+
+
+def _no_output(body: Object, default: int) -> tuple[Object, int]:
+    return body, 0
+
+
+CHAT = Dialect(
+    ("openai", "chat"),
+    "usage",
+    ("prompt_tokens",),
+    ("completion_tokens",),
+    streams.assemble_chat,
+    _limit_chat,
+)
+RESPONSES = Dialect(
+    ("openai", "responses"),
+    "usage",
+    ("input_tokens",),
+    ("output_tokens",),
+    streams.assemble_responses,
+    _limit_field("max_output_tokens"),
+)
+EMBEDDINGS = Dialect(
+    ("openai", "embeddings"), "usage", ("prompt_tokens",), (), streams.assemble_chat, _no_output
+)
+MESSAGES = Dialect(
+    ("anthropic", "default"),
+    "usage",
+    ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
+    ("output_tokens",),
+    streams.assemble_messages,
+    _limit_field("max_tokens"),
+)
+GEMINI = Dialect(
+    ("google", "default"),
+    "usageMetadata",
+    ("promptTokenCount", "toolUsePromptTokenCount"),
+    ("candidatesTokenCount", "thoughtsTokenCount"),
+    streams.assemble_gemini,
+    _limit_gemini,
+)
+GEMINI_EMBEDDINGS = Dialect(
+    ("google", "default"), "usageMetadata", ("promptTokenCount",), (), streams.assemble_gemini, _no_output
+)

@@ -1,0 +1,57 @@
+"""Reads JSON that a harness or a provider wrote, whose shape cannot be trusted."""
+
+import json
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from evolver.types.base import Json
+
+Object: TypeAlias = dict[str, Json]
+
+MAX_DEPTH = 100
+_MAX_COUNT = 10**12
+
+
+def parse(data: bytes | str) -> Json:
+    """The value, or None if it is not JSON or nests deeper than `MAX_DEPTH`."""
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [child for item in level for child in _children(item) if isinstance(child, dict | list)]
+        if not level:
+            return value
+    return None
+
+
+def as_object(value: Json) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def objects_of(value: Json) -> list[Object]:
+    """The objects in a list."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_count(value: Json) -> int:
+    """A whole number above 0, or else 0."""
+    whole = type(value) is int or (type(value) is float and value.is_integer())
+    return min(int(value), _MAX_COUNT) if whole and value > 0 else 0
+
+
+def every_object(value: Json) -> Iterator[Object]:
+    """Each object at any depth."""
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, dict):
+            yield item
+        stack += _children(item)
+
+
+def _children(value: Json) -> list[Json]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []

@@ -1,0 +1,83 @@
+"""One call from start to end: admit it, then replay it or have it answered and keep the reply."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from evolver.gateway.admission import admit
+from evolver.gateway.attempt import Attempt
+from evolver.gateway.context import Context
+from evolver.gateway.documents import every_object
+from evolver.gateway.forwarding import Forwarding
+from evolver.gateway.meter import record
+from evolver.gateway.replay import Replies, Stored, fingerprint
+
+_LIMIT_REACHED = {
+    "finish_reason": "length",
+    "stop_reason": "max_tokens",
+    "reason": "max_output_tokens",
+    "finishReason": "MAX_TOKENS",
+}
+
+
+async def exchange(context: Context) -> web.StreamResponse:
+    admitted = await admit(context)
+    call, replies, replay_key = context.call, context.shared.replies, context.ticket.terms.replay_key
+    if replies is None or replay_key is None or call.dialect is None or call.body.get("background"):
+        return _respond(context, await Forwarding(context, admitted).run())
+    async with _sample(context, replies, replay_key) as key:
+        # A reply that the budget's own limit cut short does not answer the same request without a budget.
+        cut_key = key if admitted.body == call.body else f"{key}-cut"
+        if stored := replies.get(key) or (replies.get(cut_key) if cut_key != key else None):
+            record(context, admitted, "replayed", 200, json.loads(stored.reply), stored.ms)
+            return web.Response(body=stored.data, headers={"content-type": stored.content_type})
+        attempt = await Forwarding(context, admitted).run()
+        if stored := _worth_keeping(context, attempt):
+            replies.put(cut_key if cut_key != key and _reached_limit(attempt) else key, stored)
+        return _respond(context, attempt)
+
+
+@asynccontextmanager
+async def _sample(context: Context, replies: Replies, replay_key: str) -> AsyncIterator[str]:
+    """The cache key. The nth identical request of a run gets the nth sample, so a vote stays a vote."""
+    request = fingerprint(replay_key, context.upstream.url, context.call)
+    taken = context.ticket.samples[request]
+    number = next(number for number in itertools.count() if number not in taken)
+    taken.add(number)
+    key = f"{request}-{number}"
+    while other := replies.under_way.get(key):
+        with context.ticket.waiting():
+            await other.wait()
+    replies.under_way[key] = asyncio.Event()
+    try:
+        yield key
+    except BaseException:
+        taken.discard(number)
+        raise
+    finally:
+        replies.under_way.pop(key).set()
+
+
+def _worth_keeping(context: Context, attempt: Attempt) -> Stored | None:
+    # A reply that came too late for its caller would let the next version beat the same time-out.
+    if not attempt.succeeded or context.caller.missed_reply:
+        return None
+    reply, data = json.dumps(attempt.reply), bytes(attempt.data)
+    if context.mask.text(reply) != reply or context.mask.data(data) != data:
+        return None
+    return Stored(attempt.headers.get("content-type", "application/json"), data, reply, attempt.ms)
+
+
+def _reached_limit(attempt: Attempt) -> bool:
+    parts = every_object(attempt.reply)
+    return any(part.get(name) == reason for part in parts for name, reason in _LIMIT_REACHED.items())
+
+
+def _respond(context: Context, attempt: Attempt) -> web.StreamResponse:
+    if context.caller.stream is not None:
+        return context.caller.stream
+    return web.Response(status=attempt.status, headers=attempt.headers, body=bytes(attempt.data))

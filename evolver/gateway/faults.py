@@ -1,0 +1,93 @@
+"""Tells the provider's faults from the caller's own, by status and error object, never by a reply's text."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from evolver.gateway.documents import Object, as_count, as_object, objects_of
+from evolver.types.base import Json
+
+_ACCOUNT = re.compile(
+    r"API key (not valid|expired)|(Your )?credit balance is too low|You have reached your specified .*limits"
+    r"|User location is not supported",
+    re.IGNORECASE,
+)
+_ACCOUNT_CODES = ("insufficient_quota", "billing_hard_limit_reached", "billing_error", "authentication_error")
+_CALLERS_CODES = re.compile(
+    r"invalid|context_length|too_large|content_(filter|policy)|BadRequest|tool_use_failed"
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    what: str
+    """Ends the sentence "The provider ..."."""
+    passing: bool = True
+    """Whether another try could work."""
+    retry_after: float | None = None
+    status: int | None = None
+    """Set where the caller should see the provider's own status."""
+
+
+def error_in(reply: Object) -> Object:
+    """The error object of a reply or of a streamed event, if it has one."""
+    error = reply.get("error") or as_object(reply.get("response")).get("error")
+    if isinstance(error, str):
+        return {"message": error}
+    return as_object(error) or (reply if reply.get("type") == "error" else {})
+
+
+def fault_of_status(status: int, headers: Mapping[str, str], reply: Json) -> Fault | None:
+    if status < 300 or status == 304:
+        return None
+    error = error_in(as_object(reply) or next(iter(objects_of(reply)), {}))
+    what = f"answered {status}{_quote(error)}"
+    if status in (401, 402, 403):
+        return Fault(what, passing=False, status=status)
+    if status < 400:
+        return Fault(f"redirects to {headers.get('location', 'another address')}", passing=False)
+    if status == 407 or _is_account(error):
+        return Fault(what, passing=False)
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return Fault(what, retry_after=_retry_after(headers, error))
+    return None
+
+
+def fault_of_error(error: Object) -> Fault | None:
+    """For an error that came with status 200, as one inside a stream does."""
+    if 400 <= (code := as_count(error.get("code"))) < 600:
+        return fault_of_status(code, {}, {"error": error})
+    if _is_account(error):
+        return Fault(f"reported an error{_quote(error)}", passing=False)
+    if _CALLERS_CODES.search(f"{error.get('type')} {error.get('code')}"):
+        return None
+    return Fault(f"reported an error{_quote(error)}")
+
+
+def _is_account(error: Object) -> bool:
+    """Gemini refuses a key with 400, Anthropic an empty account with 400, and OpenAI one with 429."""
+    coded = error.get("code") in _ACCOUNT_CODES or error.get("type") in _ACCOUNT_CODES
+    return coded or bool(_ACCOUNT.match(str(error.get("message"))[:300]))
+
+
+def _quote(error: Object) -> str:
+    message = " ".join(str(error.get("message") or "")[:300].split()).rstrip(".")
+    return f" ({message})" if message else ""
+
+
+def _retry_after(headers: Mapping[str, str], error: Object) -> float | None:
+    hints = [(headers.get("retry-after-ms"), 0.001), (headers.get("retry-after"), 1.0)]
+    hints += [
+        (str(detail.get("retryDelay")).removesuffix("s"), 1.0) for detail in objects_of(error.get("details"))
+    ]
+    for text, unit in hints:
+        with suppress(ValueError):
+            if text and math.isfinite(seconds := float(text) * unit):
+                return max(0.0, seconds)
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    return None

@@ -1,0 +1,81 @@
+"""One upstream's health, shared by all calls to it: how many may go at once, and when to give up."""
+
+import asyncio
+import math
+import random
+import time
+from collections import deque
+
+from evolver.gateway.faults import Fault
+
+PATIENCE_SEC = 20.0
+"""With nothing but faults for this long, the provider is down."""
+LONGEST_RETRY_AFTER_SEC = 60.0
+FIRST_BACKOFF_SEC = 0.25
+_LONGEST_BACKOFF_SEC = 4.0
+_MOST_ATTEMPTS = 12
+
+
+class Health:
+    """Lives on the gateway's event loop."""
+
+    def __init__(self) -> None:
+        self.newest_answered = 0.0
+        """When the latest call to get an answer was sent."""
+        self._active = 0
+        self._limit = math.inf
+        self._limited_at = -math.inf
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._give_up_at: float | None = None
+        self._down: tuple[Fault, float] | None = None
+
+    def take_turn(self) -> asyncio.Future[None]:
+        """Done when the call may go. Each turn is given back with `end_turn`."""
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.append(turn)
+        self._let_through()
+        return turn
+
+    def end_turn(self, turn: asyncio.Future[None]) -> None:
+        if turn.done() and not turn.cancelled():
+            self._active -= 1
+        turn.cancel()
+        self._let_through()
+
+    def outage(self) -> Fault | None:
+        """The fault that stands while the provider counts as down. Calls are then refused at once."""
+        if self._down and time.monotonic() < self._down[1]:
+            return self._down[0]
+        return None
+
+    def answered(self, sent_at: float) -> None:
+        self.newest_answered = max(self.newest_answered, sent_at)
+        self._give_up_at = self._down = None
+        self._limit += 1
+
+    def failed(self, fault: Fault, sent_at: float, attempt: int) -> float | None:
+        """Notes a passing fault, during its call's turn. Gives the seconds to wait, or None to give up."""
+        now = time.monotonic()
+        if sent_at > self._limited_at:  # Calls that were already on their way say nothing new.
+            self._limit = max(1, min(self._limit, self._active) // 2)
+            self._limited_at = now
+        asked = fault.retry_after or 0.0
+        if self._give_up_at is None or now > self._give_up_at + 2 * LONGEST_RETRY_AFTER_SEC:
+            self._give_up_at = now + max(PATIENCE_SEC, min(asked, LONGEST_RETRY_AFTER_SEC))
+        if now >= self._give_up_at or asked > LONGEST_RETRY_AFTER_SEC:
+            self._down = (fault, now + PATIENCE_SEC)
+            return None
+        if attempt >= _MOST_ATTEMPTS:
+            return None
+        backoff = min(_LONGEST_BACKOFF_SEC, FIRST_BACKOFF_SEC * 2 ** (attempt - 1)) * random.uniform(
+            0.75, 1.0
+        )
+        # Even "Retry-After: 0" backs off a little, or a provider that is down would be hammered.
+        return backoff if fault.retry_after is None else max(asked, backoff / 4)
+
+    def _let_through(self) -> None:
+        while self._queue and self._active < self._limit:
+            turn = self._queue.popleft()
+            if not turn.cancelled():
+                self._active += 1
+                turn.set_result(None)

@@ -1,0 +1,145 @@
+"""What tokens cost: by `--price` where it names the model, otherwise by genai-prices."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Protocol
+
+from evolver.config import Price
+from evolver.types.base import Json
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+UNKNOWN_WINDOW = 1_048_576
+"""Tokens, for a model whose context window is not listed."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input: int
+    """Cached ones included."""
+    output: int
+    """Reasoning included."""
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The most that a request can use."""
+
+    tokens: Tokens
+    searches: int = 0
+    long_cache: bool = False
+    service_tier: str | None = None
+
+
+@dataclass(frozen=True)
+class Itemised:
+    """A reply whose usage may list tokens at other rates, and genai-prices' name for its format."""
+
+    provider: str
+    flavor: str
+    reply: Json
+
+
+class Tariff(Protocol):
+    @property
+    def context_window(self) -> int: ...
+
+    def cost(self, tokens: Tokens, itemised: Itemised | None = None) -> float: ...
+
+    def worst(self, ceiling: Ceiling) -> float: ...
+
+
+@dataclass(frozen=True)
+class _Given:
+    price: Price
+    context_window: int = UNKNOWN_WINDOW
+
+    def cost(self, tokens: Tokens, itemised: Itemised | None = None) -> float:
+        return (tokens.input * self.price.input + tokens.output * self.price.output) / 1e6
+
+    def worst(self, ceiling: Ceiling) -> float:
+        return self.cost(ceiling.tokens)
+
+
+@dataclass(frozen=True)
+class _Listed:
+    provider: "Provider"
+    model: "ModelInfo"
+
+    @property
+    def context_window(self) -> int:
+        return self.model.context_window or UNKNOWN_WINDOW
+
+    def cost(self, tokens: Tokens, itemised: Itemised | None = None) -> float:
+        from genai_prices import Usage
+        from genai_prices.data_snapshot import get_snapshot
+
+        if itemised:
+            # Servers that imitate a provider send details that do not add up. The totals still do.
+            with suppress(ValueError, TypeError, LookupError, ArithmeticError):
+                reader = get_snapshot().find_provider(None, itemised.provider, None)
+                _, usage = reader.extract_usage(itemised.reply, api_flavor=itemised.flavor)
+                context = _context(itemised.reply.get("service_tier"))
+                return float(self.model.calc_price(usage, self.provider, price_context=context).total_price)
+        usage = Usage(input_tokens=tokens.input, output_tokens=tokens.output)
+        return float(self.model.calc_price(usage, self.provider).total_price)
+
+    def worst(self, ceiling: Ceiling) -> float:
+        """Every token at the dearest rate that it could be billed at."""
+        listed = self.model.get_prices(datetime.now(UTC), _context(ceiling.service_tier))
+        rates = {
+            name: _rate(price, ceiling.tokens.input)
+            for name, price in vars(listed).items()
+            if price is not None and (ceiling.long_cache or "_1h_" not in name)
+        }
+        by_token = {name: rate for name, rate in rates.items() if name.endswith("_mtok")}
+        output = max((rate for name, rate in by_token.items() if "output" in name), default=0.0)
+        input_ = max((rate for name, rate in by_token.items() if "output" not in name), default=0.0)
+        fees = rates.get("requests_kcount", 0.0) + ceiling.searches * rates.get("web_searches_kcount", 0.0)
+        return (ceiling.tokens.input * input_ + ceiling.tokens.output * output) / 1e6 + fees / 1e3
+
+
+def find_tariff(model: str, prices: Mapping[str, Price], url: str | None = None) -> Tariff | None:
+    """None if the price is unknown. `url` picks among the hosts that sell the same model."""
+    return _Given(prices[model]) if model in prices else _look_up(model, url)
+
+
+def cost_of(
+    model: str | None, input_tokens: int, output_tokens: int, prices: Mapping[str, Price]
+) -> float | None:
+    tariff = find_tariff(model, prices) if model else None
+    return tariff.cost(Tokens(input_tokens, output_tokens)) if tariff else None
+
+
+@lru_cache(maxsize=256)
+def _look_up(model: str, url: str | None) -> Tariff | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    for name, provider_id, provider_url in _readings(model, url):
+        with suppress(LookupError):
+            provider, info = get_snapshot().find_provider_model(name, None, provider_id, provider_url)
+            if info.get_prices(datetime.now(UTC)).input_mtok is not None:
+                return _Listed(provider, info)
+    return None
+
+
+def _readings(model: str, url: str | None) -> Iterator[tuple[str, str | None, str | None]]:
+    if url:
+        yield model, None, url
+    yield model, None, None
+    maker, slash, name = model.partition("/")
+    yield (name, maker, None) if slash else (model, "openai", None)
+
+
+def _context(service_tier: Json) -> dict[str, str] | None:
+    return {"service_tier": service_tier} if isinstance(service_tier, str) else None
+
+
+def _rate(price: Json, input_tokens: int) -> float:
+    tiers = [tier.price for tier in getattr(price, "tiers", ()) if input_tokens > tier.start]
+    base: Json = getattr(price, "base", price)
+    return float(max([base, *tiers]))

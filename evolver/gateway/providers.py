@@ -1,0 +1,114 @@
+"""The providers' variables: where the user's calls really go, and what a confined process sees instead."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from evolver.gateway.secrets import SHORTEST
+
+ProviderName: TypeAlias = Literal["openai", "anthropic", "gemini"]
+
+
+@dataclass(frozen=True)
+class Provider:
+    default_url: str
+    url_variables: tuple[str, ...]
+    """The provider's own SDK reads the first; LangChain reads the other."""
+    key_variables: Mapping[str, str]
+    """The header that carries each. Where two share a header, the later wins, as in the SDK."""
+
+
+PROVIDERS: dict[ProviderName, Provider] = {
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        {"OPENAI_API_KEY": "authorization"},
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL"),
+        {"ANTHROPIC_API_KEY": "x-api-key", "ANTHROPIC_AUTH_TOKEN": "authorization"},
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com",
+        ("GOOGLE_GEMINI_BASE_URL",),
+        {"GEMINI_API_KEY": "x-goog-api-key", "GOOGLE_API_KEY": "x-goog-api-key"},
+    ),
+}
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+
+_KEY_VARIABLES = [name for provider in PROVIDERS.values() for name in provider.key_variables]
+_WITHHELD = {
+    *_KEY_VARIABLES,
+    *(name for provider in PROVIDERS.values() for name in provider.url_variables),
+    *("OPENAI_ADMIN_KEY", "CODEX_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"),
+}
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """A provider as this user has set it up."""
+
+    provider: ProviderName
+    url: str
+    """Without the user name and password that the user's setting may hold."""
+    credentials: Mapping[str, str] = field(repr=False)
+    """By header. Empty for a local server that takes no key."""
+    keys: tuple[str, ...] = field(repr=False)
+    key_variables: tuple[str, ...]
+    """Every variable that held a key. A confined process finds its token in each."""
+
+    def env(self, gateway_url: str, token: str) -> dict[str, str]:
+        # Code for a keyless server sends a made-up key or none, so there the URL carries the token.
+        url = f"{gateway_url}/{self.provider}" if self.keys else f"{gateway_url}/{token}/{self.provider}"
+        url += "/v1" if self.url.endswith("/v1") else ""
+        urls = dict.fromkeys(PROVIDERS[self.provider].url_variables, url)
+        return urls | dict.fromkeys(self.key_variables, token)
+
+
+def find_upstreams(environ: Mapping[str, str]) -> dict[ProviderName, Upstream]:
+    """The providers for which the user has a key or a base URL."""
+    found = (_upstream(name, environ) for name in PROVIDERS)
+    return {upstream.provider: upstream for upstream in found if upstream}
+
+
+def without_keys(environ: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out the providers' variables, and any other that holds one of their keys."""
+    keys = [key for name in _KEY_VARIABLES if len(key := environ.get(name, "").strip()) >= SHORTEST]
+    return {
+        name: value for name, value in environ.items() if name not in _WITHHELD and value.strip() not in keys
+    }
+
+
+def _upstream(name: ProviderName, environ: Mapping[str, str]) -> Upstream | None:
+    provider = PROVIDERS[name]
+    keys = {
+        variable: key for variable in provider.key_variables if (key := environ.get(variable, "").strip())
+    }
+    urls = [url for variable in provider.url_variables if (url := environ.get(variable, "").strip())]
+    if not keys and not urls:
+        return None
+    credentials = {}
+    for variable, key in keys.items():
+        header = provider.key_variables[variable]
+        credentials[header] = f"Bearer {key}" if header == "authorization" else key
+    url, login = _split_login(urls[0] if urls else provider.default_url)
+    if login:
+        credentials["authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    copies = [
+        variable
+        for variable, value in environ.items()
+        if len(value) >= SHORTEST and value.strip() in keys.values() and variable not in _WITHHELD
+    ]
+    variables = [*keys, *copies] or [next(iter(provider.key_variables))]
+    return Upstream(name, url.rstrip("/"), credentials, tuple(keys.values()), tuple(variables))
+
+
+def _split_login(url: str) -> tuple[str, str]:
+    try:
+        login = urlsplit(url).netloc.rpartition("@")[0]
+    except ValueError:  # The first call reports it; a harness that makes none does not care.
+        return url, ""
+    return (url.replace(f"{login}@", "", 1), unquote(login)) if login else (url, "")
