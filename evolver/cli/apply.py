@@ -1,0 +1,71 @@
+"""`evolver apply`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from evolver.cli import terminal
+from evolver.cli.flags import json_flag
+
+if TYPE_CHECKING:
+    from evolver.operations.apply import Applied
+
+_COLORS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command("apply")
+@click.argument("version", required=False)
+@click.option("--branch", metavar="NAME", help="Commit on this new branch, and leave the work tree alone.")
+@click.option("--undo", is_flag=True, help="Take back the last apply.")
+@click.option("--dry-run", is_flag=True, help="Show the patch, and change nothing.")
+@json_flag
+def command(version: str | None, branch: str | None, undo: bool, dry_run: bool, as_json: bool) -> None:
+    """Write VERSION, by default the best, into your own files.
+
+    Edits that you have made since `init` are merged. Where they clash, nothing is changed.
+    """
+    from evolver.operations.apply import apply_version, undo_apply
+    from evolver.workspace.opening import open_workspace
+
+    if undo and (version or branch is not None):
+        raise click.UsageError("--undo takes back the last apply, so it takes no version or --branch.")
+    workspace = open_workspace(Path.cwd())
+    if undo:
+        applied = undo_apply(workspace, dry_run=dry_run)
+    else:
+        applied = apply_version(workspace, version, branch=branch, dry_run=dry_run)
+    if as_json:
+        terminal.print_json(applied)
+    else:
+        for line in applied.patch.replace("\r\n", "\n").split("\n") if applied.patch else ():
+            terminal.say(line, color=_COLORS.get(line[:1]), bold=line.startswith("diff "))
+        terminal.say(_outcome(applied, undo=undo))
+    for warning in applied.warnings:
+        terminal.say(f"Warning: {warning}", color="yellow", err=True)
+    if not as_json and applied.action == "committed":
+        terminal.next_step("`evolver report --output pr.md` writes the body of a pull request.")
+
+
+def _outcome(applied: "Applied", *, undo: bool) -> str:
+    kinds = list(applied.files.values())
+    counts = ", ".join(
+        f"{kinds.count(kind)} {kind}" for kind in ("changed", "added", "deleted") if kind in kinds
+    )
+    version, commit = applied.version, (applied.commit or "")[:10]
+    match applied.action:
+        case "applied":
+            return f"Applied {version} to your files ({counts}). `evolver apply --undo` takes it back."
+        case "committed":
+            return f"Committed {version} as {commit} on the branch {applied.branch} ({counts})."
+        case "undone" if applied.branch:
+            return f"Removed the branch {applied.branch}, which was at {commit}."
+        case "undone":
+            return f"Took {version} back out of your files ({counts or 'none needed a change'})."
+        case "dry_run":
+            effect = counts or (f"remove the branch {applied.branch}" if applied.branch else "no file")
+            return f"A dry run, so nothing was written ({effect})."
+        case _ if undo:
+            return "Nothing was changed."
+    reason = "no version has beaten it" if version == "baseline" else "its changes are there already"
+    return f"Nothing to apply for {version}: {reason}."

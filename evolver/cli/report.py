@@ -1,0 +1,38 @@
+"""`evolver report`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from evolver.cli import terminal
+from evolver.cli.flags import json_flag
+
+
+@click.command("report")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Markdown if it ends in .md. Default: evolver-report.html.",
+)
+@click.option("--reveal", is_flag=True, help="Show validation and test tasks too. Later certificates say so.")
+@json_flag
+def command(output: Path | None, reveal: bool, as_json: bool) -> None:
+    """Write one HTML file that needs no network, or the body of a pull request."""
+    from evolver.reports.writing import write_report
+    from evolver.workspace.opening import open_workspace
+
+    workspace = open_workspace(Path.cwd())
+    path = write_report(workspace, output, reveal=reveal)
+    revealed = reveal and workspace.is_split
+    if revealed:
+        warning = (
+            "This report shows held-out tasks. Keep it from proposers. Later certificates will mention it."
+        )
+        terminal.say(f"Warning: {warning}", color="yellow", err=True)
+    if as_json:
+        terminal.print_json({"path": str(path), "revealed": revealed})
+    else:
+        terminal.say(f"Wrote {os.path.relpath(path) if Path.cwd() in path.parents else path}")

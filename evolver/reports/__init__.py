@@ -1,0 +1,1 @@
+"""What is derived from the stored files for people to read."""

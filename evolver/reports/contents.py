@@ -1,0 +1,127 @@
+"""Gathers what a report says from the stored files, for the HTML and the Markdown form alike."""
+
+from dataclasses import dataclass
+
+from evolver import state
+from evolver.integrations.git import Change, changes, file_patch
+from evolver.reports.flips import Flip, read_flips
+from evolver.types.calls import Role, Usage
+from evolver.types.history import BASELINE, Certificate, Version
+from evolver.workspace import manifest
+from evolver.workspace.folder import Workspace
+from evolver.workspace.programs import read_program
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    name: str
+    kind: str
+    lines: list[str]
+    """Of its patch, less the lines that only repeat its name."""
+    added: int
+    removed: int
+
+
+@dataclass(frozen=True)
+class Contents:
+    project: str
+    history: list[Version]
+    line: list[Version]
+    """From the baseline down to the best."""
+    splits: dict[str, int]
+    certificate: Certificate | None
+    """The best version's, where the test tasks were run for it."""
+    statement: str
+    caveats: list[str]
+    diff: list[FileDiff]
+    flips: list[Flip]
+    spend: dict[Role, Usage]
+    revealed: bool
+
+    @property
+    def best(self) -> Version:
+        return self.line[-1]
+
+    @property
+    def proven(self) -> bool:
+        return bool(self.certificate and self.certificate.proven)
+
+    @property
+    def title(self) -> str:
+        if self.best.version == BASELINE:
+            return "The baseline is still the best"
+        return f"{self.best.version} {'beats' if self.proven else 'is not proven to beat'} the baseline"
+
+    @property
+    def total(self) -> Usage:
+        return Usage.total(self.spend.values())
+
+    @property
+    def task_runs(self) -> int:
+        return sum(row.task_runs for row in self.history)
+
+    @property
+    def task_runs_saved(self) -> int:
+        return sum(row.task_runs_saved for row in self.history)
+
+    def count(self, kind: str) -> int:
+        return sum(flip.kind == kind for flip in self.flips)
+
+
+def gather(workspace: Workspace, *, reveal: bool) -> Contents:
+    history = workspace.history()
+    best = state.best(history)
+    certificate = workspace.looks().certificates.get(best.version)
+    if certificate and not certificate.delta:
+        certificate = None
+    baseline, top = (read_program(workspace.version_dir(name)) for name in (BASELINE, best.version))
+    return Contents(
+        project=workspace.project.name,
+        history=history,
+        line=state.lineage(history, best.version),
+        splits=workspace.origin.splits,
+        certificate=certificate,
+        statement=certificate.statement if certificate else _without_certificate(workspace, history),
+        caveats=_caveats(workspace, history, certificate),
+        diff=[_file_diff(change) for change in changes(baseline, top)],
+        flips=read_flips(workspace, best.version, reveal=reveal),
+        spend={role: usage for role, usage in workspace.spend().roles.items() if usage != Usage()},
+        revealed=reveal and workspace.is_split,
+    )
+
+
+def _without_certificate(workspace: Workspace, history: list[Version]) -> str:
+    best = state.best(history)
+    if len(history) == 1:
+        return "No candidate has been judged yet, so there is no gain to prove."
+    if best.version == BASELINE:
+        return f"No candidate of {len(history) - 1} was promoted, so there is no gain to prove."
+    cause = (
+        "it has not been certified yet" if workspace.origin.splits.get("test") else "there are no test tasks"
+    )
+    score, before = (state.show_score(row.combined_score) for row in (best, history[0]))
+    return (
+        f"The gain is not proven: {cause}. {best.version} scores {score} against {before}, "
+        "but on the tasks that chose it, which flatters it."
+    )
+
+
+def _caveats(workspace: Workspace, history: list[Version], certificate: Certificate | None) -> list[str]:
+    best = state.best(history)
+    found = list(certificate.caveats) if certificate else []
+    if not certificate and not best.confined:
+        found.append("It ran unconfined, so nothing kept the harness or the proposer from the answers.")
+    if not certificate and workspace.looks().revealed:
+        found.append("A report has shown validation and test tasks.")
+    if any(manifest.changes(workspace, version) for version in {BASELINE, best.version}):
+        found.append("Stored files have changed since they were scored. `evolver verify` lists them.")
+    return found
+
+
+def _file_diff(change: Change) -> FileDiff:
+    lines = file_patch(change).removesuffix("\n").split("\n")
+    start = next((index for index, line in enumerate(lines) if line.startswith("@@")), len(lines))
+    head = [line for line in lines[:start] if not line.startswith(("diff ", "--- ", "+++ "))]
+    marks = [line[:1] for line in lines[start:]]
+    body = [line.removesuffix("\r") for line in lines[start:]]
+    return FileDiff(change.name, change.kind, head + body, marks.count("+"), marks.count("-"))

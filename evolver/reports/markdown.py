@@ -1,0 +1,51 @@
+"""The report as the body of a pull request."""
+
+import re
+
+from evolver.reports.contents import Contents
+from evolver.reports.flips import clip, visible
+from evolver.reports.rendering import environment
+from evolver.selection.certificate import alpha_at
+
+MAX_CHARS = 65_000
+"""GitHub refuses a body of more than 65,536."""
+MAX_DIFF_CHARS = 20_000
+
+
+def render_markdown(contents: Contents) -> str:
+    engine = environment(html=False)
+    engine.filters |= {"prose": _prose, "code": _code}
+    template = engine.get_template("report.md")
+    patch = visible("\n".join(line for file in contents.diff for line in (f"=== {file.name}", *file.lines)))
+    look = contents.certificate.look if contents.certificate else 1
+    rows = 20
+    while True:
+        body = template.render(
+            report=contents,
+            level=1 - alpha_at(max(1, look)),
+            rows=rows,
+            patch=patch if len(patch) <= MAX_DIFF_CHARS * rows // 20 else "",
+            fence=_fence(patch, 3),
+        )
+        if len(body) <= MAX_CHARS or not rows:
+            return body
+        rows //= 2
+
+
+def _prose(text: str, most: int = 600) -> str:
+    """One line in which nothing is markup, a link or a mention."""
+    line = visible(clip(" ".join(text.split()), most))
+    escaped = re.sub(r"[\\`*_\[\]<>|~&$#!]|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", line)
+    return re.sub(r"[@#]", "\\g<0>\u200b", escaped)
+
+
+def _code(text: str, most: int = 100) -> str:
+    """A code span that is safe in a table's cell."""
+    line = visible(clip(" ".join(text.split()), most))
+    line = re.sub(r"(?<=\\)\|", "\u200b|", line).replace("|", "\\|")
+    fence, pad = _fence(line, 1), " " * ("`" in line)
+    return f"{fence}{pad}{line}{pad}{fence}" if line else ""
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

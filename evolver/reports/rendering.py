@@ -1,0 +1,60 @@
+"""The template engine for both forms of the report, and how they write numbers."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from evolver import __version__
+from evolver.reports.flips import clip, visible
+from evolver.state import show_verdict
+from evolver.types.base import now
+from evolver.types.history import Delta
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+def environment(*, html: bool) -> Environment:
+    engine = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=html,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    engine.filters |= {
+        "score": score,
+        "signed": signed,
+        "interval": interval,
+        "dollars": dollars,
+        "count": "{:,}".format,
+        "plural": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "verdict": show_verdict,
+        "text": lambda text, most=600: visible(clip(text, most)),
+    }
+    engine.globals |= {"evolver_version": __version__, "today": now()[:10]}
+    return engine
+
+
+def score(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return (f"{value:.3f}" if abs(value) < 1e5 else f"{value:.3g}").replace("-", "−")
+
+
+def signed(value: float) -> str:
+    return f"{'+' * (value >= 0)}{score(value + 0.0)}"
+
+
+def interval(delta: Delta) -> str:
+    return f"{signed(delta.low)} to {signed(delta.high)}"
+
+
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "unknown"
+    return (
+        f"${usd:,.2f}"
+        if usd == 0 or usd >= 0.1
+        else "$" + f"{float(f'{usd:.2g}'):.9f}".rstrip("0").ljust(4, "0")
+    )

@@ -1,0 +1,98 @@
+"use strict";
+// Task text reaches the page as text nodes alone, never as markup.
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children.filter((child) => child !== ""));
+  return node;
+}
+
+function foldLineage(button) {
+  const show = (all) => {
+    document.getElementById("lineage").classList.toggle("folded", !all);
+    button.setAttribute("aria-pressed", all);
+  };
+  button.hidden = false;
+  button.addEventListener("click", () => show(button.getAttribute("aria-pressed") === "false"));
+  show(false);
+}
+
+function listTasks(form) {
+  const PAGE = 12;
+  const { texts, tasks } = JSON.parse(document.getElementById("task-data").textContent);
+  const { best, total } = document.getElementById("tasks").dataset;
+  const [list, count, more] = ["task-list", "task-count", "more"].map((id) => document.getElementById(id));
+  const lowered = texts.map((text) => text.toLowerCase());
+  const number = (value) => Number(value).toLocaleString("en");
+  const field = (label, text) => element("div", "field", element("h4", "", label), element("pre", "", text));
+  let matching = [];
+
+  function callView(parts, index) {
+    const view = element("details", "call", element("summary", "", `Model call ${index + 1}: ${texts[parts[1]]}`));
+    for (let at = 2; at < parts.length; at += 2) view.append(field(texts[parts[at]], texts[parts[at + 1]]));
+    return view;
+  }
+
+  function sideView(name, [score, output, failed, explanation, calls, callCount]) {
+    const label = [name, failed ? "failed" : "", score === null ? "" : `score ${score}`].filter(Boolean).join(" · ");
+    const unshown = callCount - calls.length;
+    return element(
+      "div", "",
+      field(label, texts[output]),
+      texts[explanation] && element("p", "note", texts[explanation]),
+      ...calls.map(callView),
+      unshown ? element("p", "note", `Model calls not shown here: ${number(unshown)}`) : "",
+    );
+  }
+
+  function taskView([kind, id, split, input, expected, before, after]) {
+    const brief = ([, output, failed]) => (failed ? "failed" : texts[output]);
+    const summary = element(
+      "summary", "",
+      element("b", texts[kind], texts[kind]),
+      element("span", "input", texts[input]),
+      element("code", "", element("span", "", brief(before)), " → ", element("span", "", brief(after))),
+    );
+    const body = element(
+      "div", "body",
+      field(`Input · ${texts[split]} task ${texts[id]}`, texts[input]),
+      texts[expected] && field("Expected", texts[expected]),
+      element("div", "pair", sideView("Baseline", before), sideView(best, after)),
+    );
+    return element("details", "task", summary, body);
+  }
+
+  function showMore(howMany) {
+    const views = matching.slice(list.children.length, list.children.length + howMany).map(taskView);
+    list.append(...views);
+    more.hidden = list.children.length >= matching.length;
+    const cut = total > tasks.length ? ` This file holds the first ${number(tasks.length)} of ${number(total)}.` : "";
+    const shown = `Showing ${number(list.children.length)} of ${number(matching.length)}.`;
+    count.textContent = (matching.length ? shown : "No task matches.") + cut;
+    return views;
+  }
+
+  function filter() {
+    const words = form.words.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const hits = words.map((word) => lowered.map((text) => text.includes(word)));
+    const ofSide = ([, output, , explanation, calls]) => [output, explanation, ...calls.flat()];
+    matching = tasks.filter(([kind, id, , input, expected, before, after]) => {
+      if (form.kind.value && form.kind.value !== texts[kind]) return false;
+      const own = [id, input, expected, ...ofSide(before), ...ofSide(after)];
+      return hits.every((hit) => own.some((text) => hit[text]));
+    });
+    list.replaceChildren();
+    showMore(PAGE);
+  }
+
+  form.addEventListener("input", filter);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  more.addEventListener("click", () => showMore(4 * PAGE)[0].firstChild.focus());
+  filter();
+}
+
+for (const [id, start] of [["all-versions", foldLineage], ["filter", listTasks]]) {
+  const node = document.getElementById(id);
+  if (node) start(node);
+}

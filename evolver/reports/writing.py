@@ -1,0 +1,43 @@
+"""Writes the report to a file, and keeps count of a look at the held-out tasks."""
+
+from pathlib import Path
+
+from evolver.errors import InputError
+from evolver.reports.contents import gather
+from evolver.workspace.folder import Workspace
+from evolver.workspace.lock import locked
+
+DEFAULT_NAME = "evolver-report.html"
+
+
+def write_report(workspace: Workspace, output: Path | None = None, *, reveal: bool = False) -> Path:
+    """Markdown if `output` ends in `.md`, and otherwise HTML."""
+    path = (output or workspace.project / DEFAULT_NAME).absolute()
+    if path.is_dir():
+        path /= DEFAULT_NAME
+    if path.resolve().is_relative_to(workspace.root.resolve()):
+        raise InputError(
+            f"A report holds test scores, and a proposer can read {workspace.root}.",
+            f"Write it elsewhere, for example: --output {DEFAULT_NAME}",
+        )
+    contents = gather(workspace, reveal=reveal)
+    if path.suffix.lower() == ".md":
+        from evolver.reports.markdown import render_markdown
+
+        text = render_markdown(contents)
+    else:
+        from evolver.reports.html import render_html
+
+        text = render_html(workspace, contents)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("ab").close()
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}.", "Name another file with --output."
+        ) from None
+    if contents.revealed:  # noted first, so that no kill leaves the tasks shown and the look uncounted
+        with locked(workspace, "report --reveal"):
+            workspace.save(workspace.looks().model_copy(update={"revealed": True}))
+    path.write_text(text, encoding="utf-8", errors="replace")
+    return path
