@@ -34,12 +34,6 @@ class _Open:
     depth: int = 0
 
 
-def check_yaml(text: str, name: str) -> None:
-    """Refuses broken YAML, and YAML that nests or expands past the limits, before any loader sees it."""
-    for _ in _documents(text, name):
-        pass
-
-
 def yaml_rows(text: str, name: str, fields: Fields) -> Iterator[Row]:
     documents = (pair for pair in _documents(text, name) if pair[1] is not None)
     first, second = next(documents, None), next(documents, None)

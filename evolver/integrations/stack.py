@@ -1,0 +1,164 @@
+"""Finds the libraries that a harness imports, so that a proposer can look up their current docs."""
+
+import ast
+import json
+import re
+import subprocess
+import warnings
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from evolver.types.base import Json
+
+
+class Library(NamedTuple):
+    display: str
+    modules: str
+    """Patterns for Python modules and npm packages, with spaces between."""
+    distributions: str
+    """The Python packages to take its version from: the first that is installed."""
+
+
+LIBRARIES = {
+    "langchain": Library("LangChain", "langchain langchain_* @langchain/[!l]*", "langchain langchain-core"),
+    "langgraph": Library("LangGraph", "langgraph langgraph_* @langchain/langgraph*", "langgraph"),
+    "llamaindex": Library(
+        "LlamaIndex", "llama_index llamaindex @llamaindex/*", "llama-index llama-index-core"
+    ),
+    "openai": Library("OpenAI", "openai", "openai"),
+    "anthropic": Library("Anthropic", "anthropic @anthropic-ai/sdk", "anthropic"),
+    "dspy": Library("DSPy", "dspy", "dspy dspy-ai"),
+    "crewai": Library("CrewAI", "crewai crewai_tools", "crewai"),
+    "autogen": Library(
+        "AutoGen", "autogen autogen_*", "autogen-agentchat autogen-core ag2 pyautogen autogen"
+    ),
+    "chromadb": Library("ChromaDB", "chromadb", "chromadb chromadb-client"),
+    "pinecone": Library("Pinecone", "pinecone @pinecone-database/*", "pinecone pinecone-client"),
+    "qdrant": Library("Qdrant", "qdrant_client @qdrant/*", "qdrant-client"),
+    "weaviate": Library("Weaviate", "weaviate weaviate-client", "weaviate-client"),
+    "fastapi": Library("FastAPI", "fastapi", "fastapi"),
+    "flask": Library("Flask", "flask", "flask"),
+    "pydantic": Library("Pydantic", "pydantic", "pydantic"),
+    "pandas": Library("Pandas", "pandas", "pandas"),
+    "numpy": Library("NumPy", "numpy", "numpy"),
+}
+_MODEL_SDKS = (
+    *("openai", "anthropic", "google.genai", "google.generativeai", "litellm", "dspy", "crewai"),
+    *("pydantic_ai", "langchain_openai", "langchain_anthropic", "langchain_google_genai"),
+    *("langchain.chat_models", "llama_index.llms.openai", "llama_index.llms.anthropic"),
+    *("@anthropic-ai/sdk", "@google/genai", "@google/generative-ai"),
+    *("@langchain/openai", "@langchain/anthropic", "@langchain/google-genai"),
+    *("@ai-sdk/openai", "@ai-sdk/anthropic", "@ai-sdk/google"),
+)
+
+_SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+_SCRIPT_COMMENT = re.compile(r"^[ \t]*(?://|/?\*).*", re.MULTILINE)
+_SCRIPT_IMPORT = re.compile(
+    r"""\b(?:from|import|require)\s*(?:\(\s*)?["']((?:@[\w.-]+/)?\w[\w.-]*)[^"'\n]*["']"""
+)
+_PYTHON_IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w[\w.]*)", re.MULTILINE)
+_MAX_SOURCE_BYTES = 2_000_000
+_VERSIONS = """
+import importlib.metadata as metadata, json, sys
+found = {}
+for name in sys.argv[1:]:
+    try:
+        found[name] = metadata.version(name)
+    except metadata.PackageNotFoundError:
+        pass
+print(json.dumps(found))
+"""
+
+
+def detect_stack(folder: Path, files: Iterable[str], python: str) -> dict[str, Json]:
+    """For `stack.detected`. A version is that in `python`'s environment or in `node_modules`, or None."""
+    modules, packages = _imports(folder, files)
+    tops = {module.partition(".")[0] for module in modules}
+    in_python = {key: found for key, library in LIBRARIES.items() if (found := _matching(tops, library))}
+    installed = _python_versions(python, " ".join(LIBRARIES[key].distributions for key in in_python).split())
+    detected = {}
+    for key, library in LIBRARIES.items():
+        in_node = _matching(packages, library)
+        versions = [installed.get(name) for name in library.distributions.split()]
+        versions += [_node_version(folder, package) for package in in_node]
+        if found := sorted({*in_python.get(key, ()), *in_node}):
+            version = next(filter(None, versions), None)
+            detected[key] = {"display": library.display, "version": version, "modules_found": found}
+    return detected
+
+
+def model_sdks(folder: Path, files: Iterable[str]) -> list[str]:
+    """The SDKs that the harness imports and whose calls should reach the gateway."""
+    modules, packages = _imports(folder, files)
+    return [
+        sdk for sdk in _MODEL_SDKS if any(f"{name}.".startswith(f"{sdk}.") for name in modules | packages)
+    ]
+
+
+def _matching(names: Iterable[str], library: Library) -> list[str]:
+    return sorted(name for name in names if any(fnmatchcase(name, glob) for glob in library.modules.split()))
+
+
+def _imports(folder: Path, files: Iterable[str]) -> tuple[set[str], set[str]]:
+    """Python modules, less the harness's own, and npm packages."""
+    paths = [PurePosixPath(name) for name in files]
+    modules: set[str] = set()
+    packages: set[str] = set()
+    for path in paths:
+        if path.suffix not in (".py", *_SCRIPTS) or (folder / path).stat().st_size > _MAX_SOURCE_BYTES:
+            continue
+        source = (folder / path).read_bytes()
+        if path.suffix == ".py":
+            modules.update(_python_imports(source))
+        else:
+            packages.update(_SCRIPT_IMPORT.findall(_SCRIPT_COMMENT.sub("", source.decode(errors="replace"))))
+    own = {path.parts[0].removesuffix(".py") for path in paths if path.suffix == ".py"}
+    return {module for module in modules if module.partition(".")[0] not in own}, packages
+
+
+def _python_imports(source: bytes) -> Iterator[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        # The user's Python may be newer than evolver's.
+        yield from _PYTHON_IMPORT.findall(source.decode(errors="replace"))
+        return
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module=str(module), level=0, names=names):
+                yield from (f"{module}.{alias.name}" for alias in names)
+            case ast.Call(
+                func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(module)), *_],
+            ):
+                yield module
+
+
+def _python_versions(python: str, distributions: list[str]) -> dict[str, str]:
+    if not distributions:
+        return {}
+    try:
+        # Away from the project, whose files could otherwise stand in for the modules that this imports.
+        argv = [python, "-c", _VERSIONS, *distributions]
+        done = subprocess.run(
+            argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
+        )
+        return dict(json.loads(done.stdout.splitlines()[-1]))
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return {}
+
+
+def _node_version(folder: Path, package: str) -> str | None:
+    for parent in (folder, *folder.absolute().parents):
+        try:
+            return str(
+                json.loads((parent / "node_modules" / package / "package.json").read_bytes())["version"]
+            )
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+    return None

@@ -1,0 +1,96 @@
+"""Asks a model for a judgement, through any agent, and takes no unusable reply for one."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import TypeVar
+
+from evolver.backends.agent import Request
+from evolver.backends.registry import agent_names
+from evolver.backends.runner import AgentRunner
+from evolver.config import Config, Route
+from evolver.errors import InputError
+from evolver.sandbox.box import Sandbox
+from evolver.scoring.replies import json_in
+from evolver.types.base import Json
+from evolver.types.tasks import Unscored
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Judge:
+    agents: AgentRunner
+    sandbox: Sandbox
+    route: Route
+    """Names its agent."""
+    timeout_sec: float = 600
+
+    def ask(self, instructions: str, material: Json, read: Callable[[Json], T | None]) -> T | Unscored:
+        """Sends `material` as one JSON document, so that nothing in it can pose as the prompt.
+
+        `read` turns an object in the reply into the judgement, or gives None if it is not one.
+        """
+        prompt = json.dumps(material, indent=1, ensure_ascii=False).encode(errors="backslashreplace").decode()
+        # The second try skips the replay cache, which would give the same unusable reply for ever.
+        for replay_key in ("judge", None):
+            reply = self._reply(instructions, prompt, replay_key)
+            if isinstance(reply, Unscored):
+                return reply
+            # Two judgements are none: the judge may be quoting one that the material planted.
+            found = [judgement for value in json_in(reply) if (judgement := read(value)) is not None]
+            if len(found) == 1:
+                return found[0]
+        return Unscored(cause="scorer", error=f"The judge's reply is unusable: {str(reply)[:500]!r}")
+
+    def _reply(self, instructions: str, prompt: str, replay_key: str | None) -> str | Unscored:
+        with self.sandbox.scratch() as empty:
+            request = Request(
+                prompt=prompt,
+                cwd=empty,
+                role="judge",
+                instructions=instructions,
+                model=self.route.model,
+                writable=False,
+                tools=False,
+                replay_key=replay_key,
+                timeout_sec=self.timeout_sec,
+            )
+            trajectory = self.agents.run(self.route.agent or "", request)
+        if trajectory.stop_reason == "done":
+            return trajectory.final_text
+        error = f"The judge ({self.route.agent}) stopped: {trajectory.error or trajectory.stop_reason}"
+        if trajectory.stop_reason == "budget":
+            return Unscored(cause="budget", error=error)
+        return Unscored(
+            cause="provider" if trajectory.stop_reason in ("auth", "provider") else "scorer", error=error
+        )
+
+
+def judge_route(config: Config) -> Route:
+    """What the judge's role leaves out follows the proposer's."""
+    own, proposer = config.roles.judge, config.roles.proposer
+    lead = proposer.agent or (
+        config.evolution.proposer if config.evolution.proposer in agent_names() else None
+    )
+    if own.agent and own.agent != lead:
+        return own
+    return Route(agent=lead, model=own.model or proposer.model or config.evolution.proposer_model)
+
+
+def pick_judge(route: Route, agents: AgentRunner) -> Route:
+    """The route with an agent that can run: its own, or else the first that is installed and logged in."""
+    problems = []
+    for name in [route.agent] if route.agent else agent_names():
+        if (problem := agents.problem(name)) is None:
+            return Route(agent=name, model=route.model)
+        problems.append(problem)
+    raise InputError("The judge needs an agent, and has none that can run.", "\n".join(problems))
+
+
+@functools.cache
+def instructions(name: str) -> str:
+    """A judge's standing prompt, from `templates/`."""
+    return files("evolver.scoring").joinpath("templates", name).read_text(encoding="utf-8")

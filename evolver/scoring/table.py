@@ -1,0 +1,132 @@
+"""The scorers by name, and what each asks of the tasks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evolver.config import Config
+from evolver.errors import InputError
+from evolver.gateway.gateway import Gateway
+from evolver.sandbox.box import Sandbox
+from evolver.scoring import builtin
+from evolver.scoring.blame import StandIns
+from evolver.scoring.builtin import RuleScorer, alternatives, any_answer, text_of
+from evolver.scoring.eval_run import EvalScript
+from evolver.scoring.numbers import ambiguous_number, whole_number
+from evolver.scoring.script import ScriptScorer
+from evolver.tasks.rows import some
+from evolver.types.tasks import Scorer, Task
+
+if TYPE_CHECKING:
+    from evolver.backends.runner import AgentRunner
+
+JUDGE_JOBS = 4
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a scorer is made from."""
+
+    config: Config
+    folder: Path
+    sandbox: Sandbox
+    agents: "AgentRunner"
+
+
+def _judge(means: Means) -> Scorer:
+    from evolver.scoring.judge import Judge, judge_route, pick_judge
+    from evolver.scoring.rubric import RubricScorer
+
+    config = means.config
+    judge = Judge(
+        means.agents, means.sandbox, pick_judge(judge_route(config), means.agents), config.eval.timeout_sec
+    )
+    return RubricScorer(judge, config.eval.rubric, config.run.jobs or JUDGE_JOBS)
+
+
+SCORERS: dict[str, Callable[[Means], Scorer]] = {
+    "exact": lambda _: RuleScorer(builtin.exact),
+    "contains": lambda _: RuleScorer(any_answer(builtin.contains)),
+    "regex": lambda _: RuleScorer(any_answer(builtin.matches)),
+    "numeric": lambda means: RuleScorer(
+        any_answer(partial(builtin.numeric, tolerance=means.config.eval.tolerance))
+    ),
+    "f1": lambda _: RuleScorer(any_answer(builtin.token_f1)),
+    "json": lambda _: RuleScorer(builtin.by_fields),
+    "judge": _judge,
+}
+
+
+def make_scorer(
+    config: Config,
+    folder: Path,
+    sandbox: Sandbox,
+    gateway: Gateway,
+    agents: "AgentRunner",
+    baseline: StandIns = lambda _: {},
+) -> Scorer:
+    """`folder` is `eval/`. `baseline` gives the baseline's outputs for some tasks, as far as it has any."""
+    _check_name(config)
+    if config.eval.scorer is None:
+        return ScriptScorer(EvalScript(config.eval, folder.absolute(), sandbox, gateway), baseline)
+    return SCORERS[config.eval.scorer](Means(config, folder, sandbox, agents))
+
+
+def check_tasks(config: Config, tasks: Sequence[Task]) -> None:
+    """Refuses tasks that the scorer could not score, before any is paid for."""
+    _check_name(config)
+    name = config.eval.scorer
+    for task in tasks:
+        if problem := _problem(config, task):
+            raise InputError(
+                f"--scorer {name} cannot score task {some([task.id])}: {problem[0]}.", problem[1]
+            )
+    if name == "numeric" and (pair := ambiguous_number(a for t in tasks for a in alternatives(t.expected))):
+        raise InputError(
+            f"The expected answer {pair[0]} could be read two ways, since {pair[1]} has a decimal comma.",
+            "Write the answers with a decimal point and no thousands mark.",
+        )
+
+
+def _check_name(config: Config) -> None:
+    name = config.eval.scorer
+    if name not in SCORERS and (name is not None or not config.eval.command.strip()):
+        raise InputError(
+            f"There is no scorer named {name!r}." if name else "There is no scorer.",
+            f"Give --eval FILE, or --scorer with one of: {', '.join(n for n in SCORERS if n != 'suite')}.",
+        )
+
+
+def _problem(config: Config, task: Task) -> tuple[str, str] | None:
+    """What is wrong with a task, and the fix."""
+    answers = alternatives(task.expected)
+    match config.eval.scorer:
+        case "judge" if task.expected is None:
+            from evolver.scoring.rubric import rubric_of
+
+            if not rubric_of(task, config.eval.rubric):
+                return "it has no rubric and no expected answer", "Say what a good output is with --rubric."
+        case "numeric" if any(whole_number(answer) is None for answer in answers):
+            return f"{some([repr(task.expected)])} is not a number", "Correct it, or use another scorer."
+        case "json" if builtin.as_structure(task.expected) is None:
+            return f"{some([repr(task.expected)])} is not a JSON object", "Correct it, or use --scorer exact."
+        case "contains" | "regex" if not all(text_of(answer).strip() for answer in answers):
+            return "one of its answers is empty, so every output would pass", "Remove the empty one."
+        case "regex":
+            return next(filter(None, map(_regex_problem, map(text_of, answers))), None)
+    return None
+
+
+def _regex_problem(pattern: str) -> tuple[str, str] | None:
+    import regex
+
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError, OverflowError, ValueError) as error:
+        return (
+            f"{some([pattern])} is not a regular expression: {error}",
+            "Correct it, or use --scorer contains.",
+        )
+    return None
