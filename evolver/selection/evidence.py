@@ -40,6 +40,18 @@ class Standings:
         return np.concatenate([self.fair_search, self.validation])
 
     @cached_property
+    def unshared(self) -> bool:
+        """Whether validation tasks have run, and show no gain."""
+        return len(self.validation) > 0 and lead(self.validation) <= 0
+
+    @property
+    def course(self) -> tuple[Values, int]:
+        """The differences that the race goes by, and how many there are to be."""
+        if self.lopsided:
+            return self.validation, self.validation_total
+        return self.fair, self.search_total + self.validation_total
+
+    @cached_property
     def lopsided(self) -> bool:
         """Whether it gains on the search tasks by more than chance can set them above validation."""
         if not len(self.validation) or lead(self.search) < CLEAR_GAP:

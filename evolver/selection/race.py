@@ -1,34 +1,24 @@
 """Races a candidate against the incumbent: run more tasks, drop it, or promote it."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from evolver.selection.evidence import Standings, lead
-from evolver.selection.intervals import Values
 from evolver.selection.reasons import explain
+from evolver.selection.schedule import Stage, race_order, stages
 
 __all__ = ["Ruling", "RunMore", "Standings", "decide", "decide_in_full", "race_order"]
 
-FIRST_BATCH = 20
-"""All search tasks, so that even the worst loser leaves traces to learn from."""
-GROWTH = 1.4
-FEWEST_VALIDATION = 10
-"""A mean over fewer would tell the proposer too much about single tasks."""
-
-# Leads, in standard errors. benchmarks/simulation.py shows what a change to these would do.
-PROMOTING = 0.5
+# Leads, in standard errors. benchmarks/simulation.py shows what a change to any figure here does.
+PROMOTING = 0.3
 CONVINCING = 1.64
 LOSING = -2.0
-SAFE = 2.0
 
 # The bar that a candidate must stay above: see `_bar`.
-HEAD_START = 0.3
-PACE = 1.3
-SHORTEST_COURSE = 400
-DOUBT = 1.0
+HEAD_START = 0.28
+PACE = 0.8
+USUAL_COURSE = 400
 
 
 @dataclass(frozen=True)
@@ -49,33 +39,21 @@ class Ruling:
     overfit: bool
 
 
-def race_order(ids: Sequence[str], seed: int, salt: str) -> list[str]:
-    """A shuffle that depends on nothing but its arguments, and not on the order of `ids`."""
-
-    def rank(task_id: str) -> bytes:
-        return hashlib.sha256(f"{seed}\0{salt}\0{task_id}".encode(errors="surrogatepass")).digest()
-
-    return sorted(ids, key=rank)
-
-
 def decide(standings: Standings) -> RunMore | Ruling:
     """The next step of a race, which starts with empty standings."""
-    ran_search, ran_validation = len(standings.search), len(standings.validation)
-    stages = [
-        (max(search, ran_search), max(validation, ran_validation))
-        for search, validation in _stages(standings.search_total, standings.validation_total)
-        if search > ran_search or validation > ran_validation
+    ran = Stage(len(standings.search), len(standings.validation))
+    coming = [
+        Stage(max(stage.search, ran.search), max(stage.validation, ran.validation))
+        for stage in stages(standings.search_total, standings.validation_total)
+        if stage.search > ran.search or stage.validation > ran.validation
     ]
-    if not stages:
+    if not coming:
         return decide_in_full(standings, split=True)
-    if standings.lopsided:
-        evidence, course = standings.validation, standings.validation_total
-    else:
-        evidence, course = standings.fair, standings.search_total + standings.validation_total
-    if _hopeless(evidence, course):
+    if _hopeless(standings):
         return _rule(standings, promoted=False)
-    ahead = stages[1] if len(stages) > 1 and lead(evidence) >= SAFE else stages[0]
-    return RunMore(*stages[0], *ahead)
+    # No need to stop where the decision is as good as made.
+    safe = _safe_stages(standings, coming)
+    return RunMore(*coming[safe // 2], *coming[safe])
 
 
 def decide_in_full(standings: Standings, *, split: bool) -> Ruling:
@@ -85,22 +63,30 @@ def decide_in_full(standings: Standings, *, split: bool) -> Ruling:
     elif standings.lopsided:
         promoted = lead(standings.validation) >= CONVINCING
     else:
-        shared = not len(standings.validation) or lead(standings.validation) > 0
-        promoted = shared and lead(standings.fair) >= PROMOTING
+        promoted = not standings.unshared and lead(standings.fair) >= PROMOTING
     return _rule(standings, promoted=promoted)
 
 
 def _rule(standings: Standings, *, promoted: bool) -> Ruling:
-    unshared = len(standings.validation) > 0 and lead(standings.validation) <= 0
-    overfit = standings.lopsided or (unshared and lead(standings.search) >= CONVINCING)
+    overfit = _overfit(standings)
     return Ruling(promoted, explain(standings, promoted=promoted, overfit=overfit), overfit)
 
 
-def _hopeless(evidence: Values, course: int) -> bool:
+def _overfit(standings: Standings) -> bool:
+    return standings.lopsided or (standings.unshared and lead(standings.search) >= CONVINCING)
+
+
+def _hopeless(standings: Standings) -> bool:
+    if len(standings.validation) == standings.validation_total and standings.unshared:
+        # It cannot win. But one that changes only search tasks runs on until the reason can say so.
+        suspect = not standings.validation.any() and lead(standings.search) > 0
+        if not suspect or _overfit(standings):
+            return True
+    evidence, course = standings.course
     if not evidence.any():
-        # A fix for a rare case ties on most tasks, so a tie gets longer than a mixed record does.
+        # A fix for a rare case ties on most tasks, so ties get longer than a mixed record does.
         return len(evidence) >= min(max(150, course / 2), 1000)
-    return lead(evidence, DOUBT) < _bar(len(evidence), course)
+    return lead(evidence, doubt=1) < _bar(len(evidence), course)
 
 
 def _bar(ran: int, course: int) -> float:
@@ -108,20 +94,30 @@ def _bar(ran: int, course: int) -> float:
 
     This is the lower line of Wald's sequential test, for a gain that the whole course could just
     show: the summed difference gets a head start, and then has to keep up a pace. A short course
-    is judged as the start of a longer one, since there is little to save on it.
+    has few runs to save and a proposal to lose, so it asks for less and gives more.
     """
-    root = math.sqrt(ran / max(course, SHORTEST_COURSE))
-    return min(max(PACE * root - HEAD_START / root, LOSING), PROMOTING)
+    root = math.sqrt(ran / max(course, USUAL_COURSE))
+    head_start = HEAD_START * math.sqrt(max(1.0, USUAL_COURSE / course))
+    return min(max(PACE * root - head_start / root, LOSING), PROMOTING)
 
 
-@lru_cache(maxsize=16)
-def _stages(search_total: int, validation_total: int) -> tuple[tuple[int, int], ...]:
-    """How many search and validation tasks are in at each decision."""
-    total = search_total + validation_total
-    stages = [(min(FIRST_BATCH, search_total), 0)] if search_total else []
-    size = FIRST_BATCH * GROWTH
-    while size * math.sqrt(GROWTH) < total:
-        validation = min(max(round(size * validation_total / total), FEWEST_VALIDATION), validation_total)
-        stages.append((min(max(round(size) - validation, FIRST_BATCH), search_total), validation))
-        size *= GROWTH
-    return tuple(dict.fromkeys([*stages, (search_total, validation_total)]))
+def _safe_stages(standings: Standings, coming: Sequence[Stage]) -> int:
+    """How many of the coming decisions a leader would pass, even with no more gain and bad luck."""
+    evidence, course = standings.course
+    ran, ahead = len(evidence), lead(evidence, doubt=1)
+    if standings.lopsided or ahead < 1:
+        return 0
+    for passed, stage in enumerate(coming[:-1]):
+        then = sum(stage)
+        unlucky = (ahead * math.sqrt(ran) - CONVINCING * math.sqrt(then - ran)) / math.sqrt(then)
+        vetoed = 0 < standings.validation_total == stage.validation and _validation_open(standings)
+        if vetoed or unlucky < _bar(then, course):
+            return passed
+    return len(coming) - 1
+
+
+def _validation_open(standings: Standings) -> bool:
+    """Whether the validation tasks may yet end with no gain."""
+    ran = len(standings.validation)
+    left = standings.validation_total - ran
+    return lead(standings.validation) * math.sqrt(ran) <= CONVINCING * math.sqrt(left)

@@ -13,8 +13,9 @@ def explain(standings: Standings, *, promoted: bool, overfit: bool) -> str:
     elif overfit:
         reason = f"overfitting: the validation tasks do not share its gain on the search tasks ({reason})"
     elif not promoted and lead(standings.fair) > 0:
-        unshared = len(standings.validation) and lead(standings.validation) <= 0
-        reason += "; no gain on the validation tasks" if unshared else "; too close to tell from noise"
+        reason += (
+            "; no gain on the validation tasks" if standings.unshared else "; too close to tell from noise"
+        )
     if wins := int(standings.quoted_wins.sum()):
         where = "search tasks" if standings.pooled else _count(wins, "search task")
         reason += f"; its gain on {where} whose text or answer it quotes does not count"
