@@ -1,0 +1,84 @@
+"""The folders that one task runs in. The next task gets those that it left untouched."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+from evolver.sandbox.guest.folders import remove
+from evolver.sandbox.landlock import Access
+from evolver.types.base import Json
+
+_MIRRORED_FOLDERS = 32
+"""So many of a version's folders are real in the working folder, and take new files. The rest are links."""
+
+_Mark = tuple[int, int, int, int]
+
+
+class Slot:
+    def __init__(self, folder: Path, code: Path, access: Access | None) -> None:
+        self._folder, self._code = str(folder), str(code)
+        self.work, self.traces, self.temp = (f"{folder}/{name}" for name in ("work", "traces", "tmp"))
+        self.input, self.output = f"{folder}/input.json", f"{folder}/output.json"
+        self.places = {"input": self.input, "output": self.output, "traces_dir": self.traces}
+        self.argv: list[str] = []
+        self._marks: dict[str, dict[str, _Mark | None]] = {}
+        folder.mkdir(mode=0o700)
+        self.access = access and Access(access.read, [*access.write, self._folder], access.hidden)
+        self.ruleset = access.ruleset(self._folder) if access else None
+
+    def prepare(self, task: Mapping[str, Json]) -> None:
+        """Leaves nothing of the last task, and writes this one's input."""
+        os.chmod(self._folder, 0o700)
+        for name in os.listdir(self._folder):
+            path = f"{self._folder}/{name}"
+            if not self.untouched(path):
+                self._marks.pop(path, None)
+                remove(path)
+        for path in (self.work, self.traces, self.temp):
+            if path not in self._marks or not os.path.lexists(path):
+                os.mkdir(path)
+                self._marks[path] = {each: _seal(each) for each in self._fill(path)}
+        with open(self.input, "xb") as file:
+            file.write(json.dumps(task).encode())
+
+    def untouched(self, path: str) -> bool:
+        return path in self._marks and all(_mark(each) == mark for each, mark in self._marks[path].items())
+
+    def close(self) -> None:
+        if self.ruleset is not None:
+            os.close(self.ruleset)
+            self.ruleset = None
+
+    def _fill(self, path: str) -> list[str]:
+        """Links the version's files into the working folder. Gives the real folders."""
+        folders = [path]
+        pending = deque([(self._code, path)] if path == self.work else [])
+        while pending:
+            source, mirror = pending.popleft()
+            for entry in list(os.scandir(source)):
+                twin = f"{mirror}/{entry.name}"
+                if entry.name == "__pycache__":
+                    continue
+                if entry.is_dir(follow_symlinks=False) and len(folders) <= _MIRRORED_FOLDERS:
+                    os.mkdir(twin)
+                    folders.append(twin)
+                    pending.append((entry.path, twin))
+                else:
+                    os.symlink(entry.path, twin)
+        return folders
+
+
+def _seal(folder: str) -> _Mark | None:
+    # The file system's clock is coarse. Against a time long past, any change shows.
+    os.utime(folder, (1e9, 1e9))
+    return _mark(folder)
+
+
+def _mark(folder: str) -> _Mark | None:
+    try:
+        status = os.lstat(folder)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mode, status.st_mtime_ns, status.st_ctime_ns

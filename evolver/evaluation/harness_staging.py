@@ -1,0 +1,180 @@
+"""A version's staged copy, which holds its code and no evidence, and the command line that runs it."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from evolver.config import HarnessConfig
+from evolver.errors import InputError
+from evolver.sandbox.box import Sandbox
+from evolver.sandbox.files import command_for
+from evolver.sandbox.imports import Imports, scan
+from evolver.sandbox.installs import GUEST, is_python
+from evolver.sandbox.landlock import within
+from evolver.types.runs import Program
+
+_OPTIONS_THAT_FORK = re.compile(r"-[uBOsbq]+|-W.+")
+
+
+def base_environment(sandbox: Sandbox) -> dict[str, str]:
+    """What every task's environment starts from. No path in it depends on the working folder."""
+    env = {**sandbox.env, "PATH": sandbox.installs.search_path(sandbox.env.get("PATH", os.defpath))}
+    if folders := env.pop("PYTHONPATH", ""):
+        absolute = (os.path.abspath(os.path.join(sandbox.project or "", each)) for each in folders.split(":"))
+        env["PYTHONPATH"] = ":".join(absolute)
+    return env
+
+
+class Staged:
+    def __init__(
+        self, program: Program, folder: Path, harness: HarnessConfig, sandbox: Sandbox, env: Mapping[str, str]
+    ) -> None:
+        self._harness, self._sandbox = harness, sandbox
+        # Bytecode that came with a version could differ from the source that people review.
+        self._names = [name for name in program.files if "__pycache__" not in PurePosixPath(name).parts]
+        words = _words(harness)
+        installs = sandbox.installs
+        runs_python = words[0] if is_python(words[0]) and words[0] not in self._names else "python3"
+        self.python = installs.python(installs.locate(runs_python, folder, env["PATH"]))
+        self.folder = folder
+        self.readable = (folder / "code", folder / "lib")
+        self.code = folder / "code" / self._package_name()
+        self._library = folder / "lib"
+        self._copy(program.folder)
+        self._roots = list(dict.fromkeys(self._import_roots()))
+        path = [*map(str, self._roots), str(self._library), env.get("PYTHONPATH")]
+        self.env = {"PYTHONPATH": ":".join(filter(None, path))}
+        """What this version adds to the base environment."""
+        self._command = [self._place(word) for word in words]
+        self._command[0] = installs.locate(self._command[0], self.code, env["PATH"])
+        self._args = self._function_args() if harness.function else self._contract_args()
+        self.program = self._command[0]
+
+    def argv(self, places: Mapping[str, str]) -> list[str]:
+        """`places` says what `{input}`, `{output}` and `{traces_dir}` stand for."""
+        words = [*self._command, *self._args]
+        return [re.sub(r"\{(\w+)\}", lambda found: places.get(found[1], found[0]), word) for word in words]
+
+    def interpreter(self) -> list[str] | None:
+        """The words before the script or `-m`, if this is a plain run of Python 3.9 or later."""
+        if not self.python or self.python.version < (3, 9) or not is_python(self.program):
+            return None
+        words = [*self._command, *self._args]
+        for index, word in enumerate(words[1:], 1):
+            if (word == "-m" and words[index + 1 :]) or (word.endswith(".py") and os.path.isfile(word)):
+                return words[:index] if word == "-m" or within(word, str(self.folder)) else None
+            if not _OPTIONS_THAT_FORK.fullmatch(word):
+                break
+        return None
+
+    def imports(self) -> Imports:
+        files = [self.code / name for name in self._names] + list(self._library.iterdir())
+        words = [*self._command, *self._args]
+        entries = [Path(word) for word in words if word.endswith(".py") and Path(word) in files]
+        roots = [*(entry.parent for entry in entries[:1]), *self._roots, self._library]
+        if self._harness.function and not (self.code / self._harness.entry).with_name("__init__.py").exists():
+            roots.append((self.code / self._harness.entry).parent)
+        if "-m" in words[:-1]:
+            module = [root.joinpath(*words[words.index("-m") + 1].split(".")) for root in roots]
+            entries += [
+                file
+                for each in module
+                for file in (each / "__main__.py", Path(f"{each}.py"))
+                if file in files
+            ]
+        # Importing a module runs its packages first.
+        packages = [folder / "__init__.py" for entry in entries for folder in reversed(entry.parents)]
+        return scan([*(file for file in packages if file in files), *entries], roots, files)
+
+    def without_folder(self, text: str) -> str:
+        """The text with the version's files under their own names."""
+        return text.replace(f"{self.code}/", "")
+
+    def _copy(self, source: Path) -> None:
+        for folder in (self.code, self._library, *{(self.code / name).parent for name in self._names}):
+            folder.mkdir(parents=True, exist_ok=True)
+        for name in self._names:
+            shutil.copy(source / name, self.code / name, follow_symlinks=False)
+        callers = ("evolver_call.py", "evolver_call.mjs") if self._harness.function else ()
+        for name in ("trace_logger.py", *callers):
+            shutil.copyfile(GUEST / name, self._library / name)
+        # Node looks in each folder above a file, so a second node_modules can go one level up.
+        for target, folder in zip(
+            self._sandbox.installs.node_modules(), (self.code, self.folder), strict=False
+        ):
+            _link(folder / "node_modules", target)
+        for path in map(Path, self._harness.read):
+            if self._sandbox.project and not path.is_absolute() and ".." not in path.parts:
+                _link(self.code / path, self._sandbox.project / path)
+
+    def _package_name(self) -> str:
+        """Where the version is itself a package that the user has installed, that package's name."""
+        if "__init__.py" in self._names and self.python:
+            for folder in map(Path, self.python.checkouts):
+                for package in (folder, *(folder.iterdir() if folder.is_dir() else ())):
+                    if all(os.path.exists(package / name) for name in ("__init__.py", self._harness.entry)):
+                        return package.name
+        return ""
+
+    def _import_roots(self) -> Iterator[Path]:
+        """The staged twin of each folder that an editable install would import the user's own files from."""
+        yield self.readable[0]
+        editable = [os.path.dirname(package) for package in self.python.editable] if self.python else []
+        for folder in [*editable, *(self.python.checkouts if self.python else ()), "/src"]:
+            parts = Path(folder).parts
+            twins = (self.code.joinpath(*parts[start:]) for start in range(1, len(parts)))
+            twin = next((twin for twin in twins if twin.is_dir() and not twin.is_symlink()), None)
+            if twin and not (twin / "__init__.py").exists():
+                yield twin
+
+    def _place(self, word: str) -> str:
+        name = word.removeprefix("./")
+        return str(self.code / name) if name in self._names else word
+
+    def _contract_args(self) -> list[str]:
+        args: list[str] = []
+        for word in self._harness.args:
+            if "{config}" not in word or "config.json" in self._names:
+                args.append(word.replace("{config}", str(self.code / "config.json")))
+            elif word == "{config}" and args and args[-1].startswith("-"):
+                args.pop()
+        return args
+
+    def _function_args(self) -> list[str]:
+        entry = self.code / self._harness.entry
+        call = [str(self._harness.function), "{input}", "{output}"]
+        if entry.suffix != ".py":
+            return [str(self._library / "evolver_call.mjs"), str(entry), *call]
+        root = max(
+            (root for root in self._roots if entry.is_relative_to(root)), key=lambda root: len(root.parts)
+        )
+        parts = entry.relative_to(root).with_suffix("").parts
+        module = ".".join(parts).removesuffix(".__init__") if all(map(str.isidentifier, parts)) else ""
+        return [str(self._library / "evolver_call.py"), str(entry), module, *call]
+
+
+def _words(harness: HarnessConfig) -> list[str]:
+    """The command. For a function, only the words that start the interpreter."""
+    try:
+        words = shlex.split(harness.command) or [*command_for(Path(harness.entry))[:-1], harness.entry]
+    except ValueError as error:
+        raise InputError(
+            f"The harness command cannot be split into words: {error}.",
+            "Correct --command, or harness.command in .harness-evolver/config.json.",
+        ) from None
+    if not harness.function:
+        return words
+    names = [word.removeprefix("./") for word in words]
+    before = words[: names.index(harness.entry)] if harness.entry in names else words[:1]
+    return before or command_for(Path(harness.entry))[:1]
+
+
+def _link(link: Path, target: Path) -> None:
+    with suppress(FileExistsError, NotADirectoryError):
+        if target.exists() and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)

@@ -1,0 +1,206 @@
+"""The sandbox: the one way in which evolver starts a program that it does not trust."""
+
+import os
+import resource
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from evolver.config import SandboxMode
+from evolver.errors import InputError
+from evolver.sandbox import landlock
+from evolver.sandbox.command import Closed, Command, Finished
+from evolver.sandbox.guest.folders import remove
+from evolver.sandbox.installs import GUEST, Installs, devices
+from evolver.sandbox.keepers import Keepers, ServerGone
+from evolver.sandbox.landlock import Access, within
+from evolver.sandbox.process import Launch, Limits, Process
+from evolver.sandbox.scratch import Scratch
+from evolver.sandbox.spool import Spool
+from evolver.sandbox.watcher import Watcher
+
+__all__ = ["Closed", "Command", "Finished", "Process", "Sandbox"]
+
+_OPEN_FILES = 10_240  # A running process takes four. macOS allows no more than this.
+_CLOSE_TIMEOUT_SEC = 30
+
+
+class Sandbox:
+    """Thread-safe. No process and no scratch folder outlives it, even if evolver is killed.
+
+    An allowed folder is narrowed around the `hidden` paths inside it. Only a command's own `read`
+    and `write` can open a hidden path, by naming it or something in it.
+    """
+
+    def __init__(
+        self,
+        mode: SandboxMode,
+        *,
+        env: Mapping[str, str],
+        hidden: Sequence[Path] = (),
+        read: Sequence[Path] = (),
+        project: Path | None = None,
+    ) -> None:
+        self.confined = mode != "off" and landlock.abi() > 0
+        if mode == "require" and not self.confined:
+            raise InputError(
+                "--sandbox require needs Landlock, and this system does not offer it.",
+                "Use Linux 5.13 or later with Landlock enabled, or run unconfined with --sandbox auto.",
+            )
+        self.mode = mode
+        self.env: Mapping[str, str] = dict(env)
+        self.project = project and project.absolute()
+        self.read = _real(self.project / path if self.project else path for path in read)
+        self._scratch = Scratch()
+        self.hidden = _real(hidden)
+        self._hidden = [*self.hidden, self._scratch.hidden]
+        self.installs = Installs(self.env, self.project, self._hidden)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._launcher: tuple[subprocess.Popen[bytes], Keepers, Watcher] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder that no other process of the sandbox can read."""
+        with self._lock:
+            if self._closed:
+                raise Closed
+            folder = self._scratch.new()
+        try:
+            yield folder
+        finally:
+            remove(str(folder))
+
+    def run(self, command: Command) -> Finished:
+        """Every process that it started is gone afterwards."""
+        with self._start(command, streamed=False) as process:
+            return process.wait()
+
+    def start(self, command: Command) -> Process:
+        """Leaving the process's `with` block ends it."""
+        return self._start(command, streamed=True)
+
+    def access(self, program: str, search_path: str, read: Iterable[Path], write: Iterable[Path]) -> Access:
+        needed = [*self.installs.needed_by(program, search_path), *self.read]
+        unhidden = [path for path in needed if not any(within(path, other) for other in self._hidden)]
+        return Access(_outermost(unhidden) + _real(read), devices() + _real(write), self._hidden)
+
+    def launch(self, launch: Launch, keepers: Keepers | None = None, spool: Spool | None = None) -> Process:
+        """The fast way in, for a caller that prepares its rules once. `keepers` are a warm server's."""
+        _, cold, watcher = self._started()
+        try:
+            process = Process(keepers or cold, launch, spool)
+        except ServerGone:
+            if self._closed:
+                raise Closed from None
+            raise
+        watcher.add(process)
+        return process
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        if self._launcher:
+            server, keepers, watcher = self._launcher
+            watcher.close()
+            keepers.close()
+            with suppress(subprocess.TimeoutExpired):
+                server.communicate(timeout=_CLOSE_TIMEOUT_SEC)
+        self._scratch.close()
+
+    def _start(self, command: Command, *, streamed: bool) -> Process:
+        with ExitStack() as until_ended, ExitStack() as until_started:
+            temp = until_ended.enter_context(self.scratch())
+            self._started()  # It boots while the program is looked up.
+            env = {name: value for name, value in self.env.items() if name not in command.unset}
+            env |= {"TMPDIR": str(temp), "PWD": str(command.cwd.absolute()), **command.env}
+            search_path = env["PATH"] = self.installs.search_path(env.get("PATH", os.defpath))
+            program = self.installs.locate(command.argv[0], command.cwd, search_path)
+            access = ruleset = None
+            if self.confined:
+                access = self.access(program, search_path, command.read, [*command.write, temp])
+                ruleset = access.ruleset()
+                until_started.callback(os.close, ruleset)
+            stdin = _stream_of(command.stdin) if command.stdin else None
+            if stdin is not None:
+                until_started.callback(os.close, stdin)
+            limits = Limits(command.timeout_sec, command.waited_sec, command.memory_mb)
+            argv = [program, *map(os.fspath, command.argv[1:])]
+            launch = Launch(argv, str(command.cwd.absolute()), env, limits, stdin, access, ruleset)
+            process = self.launch(launch, spool=Spool(self._scratch.root) if streamed else None)
+            clean_up = until_ended.pop_all()
+        process.done.add_done_callback(lambda _: clean_up.close())
+        return process
+
+    def _started(self) -> tuple[subprocess.Popen[bytes], Keepers, Watcher]:
+        with self._lock:
+            if self._closed:
+                raise Closed
+            if self._launcher is None:
+                _allow_more_open_files()
+                ours, theirs = socket.socketpair()
+                confinement = "confined" if self.confined else "unconfined"
+                with theirs:
+                    server = subprocess.Popen(
+                        [
+                            sys.executable,
+                            "-I",
+                            "-S",
+                            GUEST / "boot.py",
+                            "cold",
+                            self._scratch.root,
+                            confinement,
+                        ],
+                        cwd="/",
+                        env=self.env,
+                        stdin=theirs.fileno(),
+                        stdout=subprocess.PIPE,  # Its end tells `close` at once that the server has gone.
+                        stderr=subprocess.DEVNULL,
+                        start_new_session=True,  # Ctrl-C is for evolver, which then ends things in order.
+                    )
+                self._launcher = server, Keepers(ours), Watcher()
+            return self._launcher
+
+
+def _real(paths: Iterable[Path]) -> list[str]:
+    return [os.path.realpath(path) for path in paths]
+
+
+def _outermost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(paths):
+        if not any(within(path, other) for other in kept):
+            kept.append(path)
+    return kept
+
+
+def _stream_of(data: bytes) -> int:
+    reader, writer = os.pipe()
+
+    def feed() -> None:
+        with suppress(BrokenPipeError), open(writer, "wb") as pipe:
+            pipe.write(data)
+
+    threading.Thread(target=feed, name="stdin", daemon=True).start()
+    return reader
+
+
+def _allow_more_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

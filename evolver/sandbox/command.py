@@ -1,0 +1,44 @@
+"""What the sandbox is asked to run, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+class Closed(Exception):
+    """The sandbox was closed before the process could start or finish."""
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    cwd: Path
+    """Readable only if `read` or `write` says so."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Laid over the sandbox's environment."""
+    unset: Sequence[str] = ()
+    """Taken out of the sandbox's environment first."""
+    read: Sequence[Path] = ()
+    """Beyond system folders, the program's own install and the sandbox's `read`."""
+    write: Sequence[Path] = ()
+    """Beyond a scratch `TMPDIR`. Both lists may name a hidden path, and thereby open it."""
+    stdin: bytes = b""
+    timeout_sec: float = 600
+    memory_mb: int | None = None
+    waited_sec: Callable[[], float] = float
+    """Extends the time-out."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int
+    """Negative for a signal."""
+    stdout: bytes
+    stderr: bytes
+    """Long output keeps its head and its tail, around a marker."""
+    ms: float
+    timed_out: bool
+    problem: str | None
+    """None if all went well. Else what happened, what the sandbox denied, and the end of stderr."""
+    cpu_ms: float = 0.0
+    memory_mb: float = 0.0

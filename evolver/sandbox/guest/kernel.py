@@ -1,0 +1,44 @@
+"""The Linux system calls that Python does not wrap. Elsewhere there is nothing to call."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+LINUX = sys.platform == "linux"
+libc = ctypes.CDLL(None, use_errno=True)
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
+_CAPABILITY_VERSION_3 = 0x20080522
+_LANDLOCK_RESTRICT_SELF = 446
+_SIGKILL = 9
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+def adopt_orphans() -> None:
+    """Makes descendants that lose their parent our children, whatever session they moved to."""
+    if LINUX:
+        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    if LINUX:
+        libc.prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
+
+
+def drop_privileges() -> None:
+    """Gives up every capability for good: without new privileges, not even root's exec restores them."""
+    checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    checked(libc.capset(header, (ctypes.c_uint32 * 6)()))
+
+
+def confine(ruleset: int) -> None:
+    checked(libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0))

@@ -1,0 +1,149 @@
+"""Imports modules ahead of a fork, and finds out whether a task could tell."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from .watching import Captured, WatchedEnvironment
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+# What the standard library imports only once it is used.
+_LAZY_IMPORTS = {
+    "argparse": ("locale", "shutil"),
+    "socket": ("encodings.idna",),
+}
+# An SDK loads most of itself on first use. Making a client, which connects to nothing, brings that on.
+_LAZY_CLIENTS = {
+    "openai": ("OpenAI", ("chat.completions", "responses", "embeddings")),
+    "anthropic": ("Anthropic", ("messages", "beta.messages")),
+}
+_PATCH_THE_INTERPRETER = ("gevent", "eventlet")
+_SAFE_TO_SHARE = ("/dev/urandom", "/dev/null", "/memfd:captured")
+_THREADS_THAT_HANDLE_FORKS = (b"jemalloc_bg_thd\n",)
+
+
+class Preloaded:
+    def __init__(self, imports: Sequence[tuple[str, tuple[str, ...]]]) -> None:
+        self.variables: set[str] = set()
+        self._printed = b""
+        self._stale: list[tuple[dict[str, Any], str, str]] = []
+        self._files = _open_files()
+        self.unsafe = self._import_all(imports) or self._find_stale_globals()
+
+    def freshen(self) -> None:
+        """In a task's process: makes the modules as they would be had it imported them itself."""
+        if self._printed:
+            os.write(2, self._printed)
+        for namespace, name, kind in self._stale:
+            namespace[name] = sys.modules["__main__"] if kind == "main" else os.getcwd()
+        # `random` reseeds itself after a fork. These do not.
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()
+        if "torch" in sys.modules:
+            sys.modules["torch"].default_generator.seed()
+
+    def _import_all(self, imports: Sequence[tuple[str, tuple[str, ...]]]) -> str | None:
+        with Captured(1) as stdout, Captured(2) as stderr:
+            for module, names in imports:
+                before = len(sys.modules)
+                problem = self._import(module, names)
+                if not problem and len(sys.modules) != before:
+                    problem = "prints" if stdout.text() else self._side_effect()
+                if problem:
+                    return f"importing {module} {problem}"
+            self._printed = stderr.text()
+            _load_lazy_parts()
+        problem = self._side_effect()
+        return problem and f"one of its imports {problem}"
+
+    def _import(self, module: str, names: tuple[str, ...]) -> str | None:
+        if module.partition(".")[0] in _PATCH_THE_INTERPRETER:
+            return "changes how later imports behave"
+        try:
+            with WatchedEnvironment(self.variables) as environment:
+                loaded = __import__(module, fromlist=names)
+                for name in names:
+                    getattr(loaded, name, None)
+        except ModuleNotFoundError as error:
+            # An optional package that is not installed: the harness will meet the same error itself.
+            return None if f"{module}.".startswith(f"{error.name}.") else f"fails ({error})"
+        except BaseException as error:
+            return f"fails without the harness ({type(error).__name__})"
+        if "TMPDIR" in self.variables:
+            return "fixes the temporary folder, which differs for each task"
+        return "keeps a copy of the environment, which differs for each task" if environment.kept() else None
+
+    def _side_effect(self) -> str | None:
+        if _thread._count() or _has_native_threads():
+            return "starts a thread"
+        if opened := _open_files() - self._files:
+            return f"leaves {min(opened).partition(':[')[0]} open"
+        try:
+            os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return None
+        return "starts a process"
+
+    def _find_stale_globals(self) -> str | None:
+        """Notes the globals that `freshen` can put right: `__main__` and the working folder."""
+        main, cwd = sys.modules["__main__"], os.getcwd()
+        path_types = (str, *([type(sys.modules["pathlib"].Path())] if "pathlib" in sys.modules else []))
+        for module_name, module in list(sys.modules.items()):
+            if module is main:
+                self._stale.append((sys.modules, module_name, "main"))
+            elif issubclass(type(module), type(sys)):
+                namespace = object.__getattribute__(module, "__dict__")  # Wakes no lazy module.
+                for name, value in namespace.items():
+                    if value is main or (type(value) is str and value == cwd):
+                        self._stale.append((namespace, name, "main" if value is main else "cwd"))
+                    elif type(value) in path_types and str(value).startswith(cwd):
+                        return (
+                            f"importing {module_name} fixes the working folder, which differs for each task"
+                        )
+        return None
+
+
+def _load_lazy_parts() -> None:
+    for package, (client_class, resources) in _LAZY_CLIENTS.items():
+        if package not in sys.modules:
+            continue
+        try:
+            with getattr(sys.modules[package], client_class)(api_key="unused") as client:
+                for resource in resources:
+                    part = client
+                    for name in resource.split("."):
+                        part = getattr(part, name)
+        except Exception:
+            continue  # Another version of the SDK. Each task then loads what is left.
+    for module, others in _LAZY_IMPORTS.items():
+        for other in others if module in sys.modules else ():
+            __import__(other)
+
+
+def _open_files() -> set[str]:
+    links = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
+    targets = {os.readlink(link) for link in links if os.path.lexists(link)}
+    return {target for target in targets if not target.startswith(_SAFE_TO_SHARE)}
+
+
+def _has_native_threads() -> bool:
+    if len(os.listdir("/proc/self/task")) == 1:
+        return False
+    # A library that is ready for forks, such as NumPy's BLAS, stops its threads when it sees one.
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    for thread in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
+        try:
+            with open(f"/proc/self/task/{thread}/comm", "rb") as name:
+                if name.read() not in _THREADS_THAT_HANDLE_FORKS:
+                    return True
+        except OSError:
+            continue
+    return False

@@ -1,0 +1,33 @@
+"""The warm server: imports a harness's dependencies once, then forks for each task."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from . import keeper, preload, script, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+def main() -> None:
+    control = wire.take_stdin()
+    loaded = preload.Preloaded(wire.receive(control)[0])
+    modules = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
+    wire.send(control, {"unsafe": loaded.unsafe, "modules": modules, "variables": loaded.variables})
+    if not loaded.unsafe:
+        runner = script.Runner()
+
+        def become(request: keeper.Request) -> NoReturn:
+            os.environ.update(request["env"])
+            runner.replace_main(request["argv"])
+            loaded.freshen()
+            runner.run()
+
+        # The collector would otherwise touch, and so copy, every page in every task.
+        gc.freeze()
+        keeper.serve(control, become)
+    os._exit(0)

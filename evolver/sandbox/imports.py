@@ -1,0 +1,136 @@
+"""Reads a Python harness's source for what it imports, without running it."""
+
+import ast
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_MAX_SOURCE_BYTES = 1_000_000
+_CHANGES_SETTINGS = {"putenv", "unsetenv", "chdir", "patch_all", "monkey_patch"}
+_CHANGES_MAPPING = {"setdefault", "update", "pop", "clear"}
+_ACTS_ON_IMPORT = {"__main__", "__future__", "antigravity", "this", "readline", "turtle", "idlelib"}
+
+Import = tuple[str, tuple[str, ...]]
+"""A module, and the names taken from it."""
+
+
+@dataclass
+class Imports:
+    sources: list[Path] = field(default_factory=list)
+    """The harness's own files that the entry file leads to."""
+    own_names: set[str] = field(default_factory=set)
+    """Every top-level name that its own files answer to."""
+    early: list[Import] = field(default_factory=list)
+    """What can be imported before the harness starts, with the same result."""
+    late: list[Import] = field(default_factory=list)
+    """Packages that it imports after changing settings that they may read."""
+
+
+def scan(entries: Sequence[Path], roots: Sequence[Path], files: Sequence[Path]) -> Imports:
+    """`roots` are the folders on its import path, and `files` all that it has."""
+    first = _Scan(roots, files).run(entries)
+    if not first.changes_path:
+        return first.result()
+    anywhere = {parent for file in files if file.suffix == ".py" for parent in file.parents}
+    inside = sorted(folder for folder in anywhere if any(folder.is_relative_to(root) for root in roots))
+    # A folder inside a package is not likely to be put on the path.
+    likely = [folder for folder in inside if not (folder / "__init__.py").exists()]
+    return _Scan([*roots, *likely], files).run(entries).result()
+
+
+class _Scan:
+    def __init__(self, roots: Sequence[Path], files: Sequence[Path]) -> None:
+        self._roots = roots
+        code = [file for file in files if file.suffix in (".py", ".so", ".pyc")]
+        self._files = set(code)
+        self._own_names = {
+            file.relative_to(root).parts[0].partition(".")[0]
+            for root in roots
+            for file in code
+            if file.is_relative_to(root)
+        }
+        # Without such a file of its own, `load_dotenv()` changes nothing.
+        has_dotenv = any(file.name.startswith(".env") or file.suffix == ".env" for file in files)
+        self._changers = _CHANGES_SETTINGS | ({"load_dotenv"} if has_dotenv else set())
+        self._sources: list[Path] = []
+        self._found: list[tuple[Import, bool, bool]] = []
+        self._changed = self.changes_path = False
+
+    def run(self, entries: Sequence[Path]) -> "_Scan":
+        for entry in entries:
+            self._read(entry, deferred=False)
+        return self
+
+    def result(self) -> Imports:
+        early: list[Import] = []
+        late: list[Import] = []
+        for found, after_change, deferred in self._found:
+            # A function may be called at any point, so any change may come before it.
+            unsure = after_change or (deferred and self._changed)
+            standard = found[0].partition(".")[0] in sys.stdlib_module_names
+            (late if unsure and not standard else early).append(found)
+        loaded = {module for module, _ in early}
+        late = [found for found in late if found[0] not in loaded]
+        return Imports(self._sources, self._own_names, list(dict.fromkeys(early)), late)
+
+    def _read(self, file: Path, *, deferred: bool) -> None:
+        if file in self._sources:
+            return
+        self._sources.append(file)
+        try:
+            if file.stat().st_size > _MAX_SOURCE_BYTES:
+                raise ValueError
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(file.read_bytes())
+            for node, in_function in _in_order(tree):
+                self._visit(node, file, deferred or in_function)
+        except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+            self._changed = True  # It may do anything. If it is broken, running it will say so.
+
+    def _visit(self, node: ast.AST, file: Path, deferred: bool) -> None:
+        match node:
+            case ast.Import(names):
+                for alias in names:
+                    self._import(alias.name, (), self._roots, deferred)
+            case ast.ImportFrom(module, names, level):
+                roots = file.parents[level - 1 : level] if level else self._roots
+                self._import(module or "", tuple(alias.name for alias in names), roots, deferred)
+            case ast.Subscript(value, _, ast.Store() | ast.Del()) | ast.AugAssign(value):
+                self._changed |= _last_name(value) == "environ"
+            case ast.Call(ast.Attribute(value, method)) if _last_name(value) == "environ":
+                self._changed |= method in _CHANGES_MAPPING
+            case ast.Call(function):
+                self._changed |= _last_name(function) in self._changers
+            case ast.Attribute(ast.Name("sys"), "path"):
+                self.changes_path = True
+
+    def _import(self, module: str, names: tuple[str, ...], roots: Sequence[Path], deferred: bool) -> None:
+        parts = module.split(".") if module else []
+        if roots is self._roots and parts[0] not in self._own_names:
+            if _ACTS_ON_IMPORT.isdisjoint([*parts, *names]):
+                self._found.append(((module, names), self._changed, deferred))
+            return
+        packages = [parts[: length + 1] for length in range(len(parts))]
+        for dotted in [*packages, *([*parts, name] for name in names)]:
+            for path in (root.joinpath(*dotted) for root in roots):
+                for file in (path / "__init__.py", path.with_name(f"{path.name}.py")):
+                    if file in self._files:
+                        self._read(file, deferred=deferred)
+
+
+def _in_order(tree: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
+    """Every node that can run, in source order, and whether it is inside a function."""
+    pending = [(tree, False)]
+    while pending:
+        node, in_function = pending.pop()
+        yield node, in_function
+        in_function |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        for_types = isinstance(node, ast.If) and _last_name(node.test) == "TYPE_CHECKING"
+        children = node.orelse if isinstance(node, ast.If) and for_types else list(ast.iter_child_nodes(node))
+        pending += [(child, in_function) for child in reversed(children)]
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else None

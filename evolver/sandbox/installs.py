@@ -1,0 +1,176 @@
+"""Finds what a program needs to read in order to run: the system, its install and its packages."""
+
+import ast
+import glob
+import os
+import re
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evolver.sandbox.files import read_clipped
+from evolver.sandbox.landlock import within
+
+GUEST = Path(__file__).with_name("guest")
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/proc", "/sys"),
+    *("/nix/store", "/gnu/store", "/snap", "/home/linuxbrew", "/var/cache/fontconfig"),
+    *("/etc/resolv.conf", "/etc/hosts", "/var/lib/ca-certificates"),  # Often links that lead elsewhere.
+)
+_DEVICES = ("null", "zero", "full", "*random", "tty", "ptmx", "pts", "nvidia*", "dri", "kfd", "dxg")
+_PATH_VARIABLES = (
+    *("LD_LIBRARY_PATH", "NODE_PATH", "JAVA_HOME", "GOROOT", "GEM_HOME", "GEM_PATH", "DOTNET_ROOT"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+_PYTHON = re.compile(r"(python|pypy)(3[.\d]*t?)?")
+_PROBE_TIMEOUT_SEC = 60
+
+
+@dataclass(frozen=True)
+class Python:
+    """What an interpreter says of itself."""
+
+    executable: str
+    version: tuple[int, int]
+    prefixes: tuple[str, ...]
+    path: tuple[str, ...]
+    editable: tuple[str, ...]
+
+    @property
+    def checkouts(self) -> list[str]:
+        """What it imports from, apart from its own install and its installed packages."""
+        folders = [*self.editable, *self.path]
+        return [
+            folder for folder in folders if not re.search(r"-packages(/|$)|/lib(64)?/py(thon|py)", folder)
+        ]
+
+
+def devices() -> list[str]:
+    return [path for pattern in _DEVICES for path in glob.glob(f"/dev/{pattern}")]
+
+
+def is_python(word: str) -> bool:
+    return _PYTHON.fullmatch(os.path.basename(word)) is not None
+
+
+class Installs:
+    """Looks each program up once. Programs in `untrusted` folders are never run or believed."""
+
+    def __init__(self, env: Mapping[str, str], project: Path | None, untrusted: Sequence[str]) -> None:
+        self._env = env
+        self._project = project
+        self._untrusted = untrusted
+        self._home = os.path.realpath(env.get("HOME") or os.path.expanduser("~"))
+        self._pythons: dict[str, Python | None] = {}
+        self._lock = threading.Lock()
+
+    def locate(self, word: str, cwd: Path, search_path: str) -> str:
+        """The program that a command's first word names. A version manager's shim gives way to its Python."""
+        if os.sep not in word:
+            found = shutil.which(word, path=search_path)
+        else:
+            # An installed tool, such as .venv/bin/python, is no part of a version but lies in the project.
+            installed = os.path.basename(os.path.dirname(word)) in ("bin", ".bin")
+            places = [os.path.join(folder, word) for folder in (cwd, installed and self._project) if folder]
+            found = next(filter(os.path.exists, places), None)
+        if found is None:
+            return word
+        program = os.path.abspath(found)
+        python = self.python(program) if _is_shim(program) else None
+        return python.executable if python else program
+
+    def search_path(self, search_path: str) -> str:
+        """`PATH` with the project's Python ahead of a shim, which would choose by the scratch folder."""
+        found = shutil.which("python3", path=search_path)
+        python = self.python(found) if found and _is_shim(found) else None
+        if not found or not python:
+            return search_path
+        folders = search_path.split(os.pathsep)
+        shims = [os.path.normpath(folder) for folder in folders].index(
+            os.path.dirname(os.path.normpath(found))
+        )
+        folders.insert(shims, os.path.dirname(python.executable))
+        return os.pathsep.join(folders)
+
+    def python(self, program: str) -> Python | None:
+        if not os.path.isabs(program) or not is_python(program) or not self._trusts(program):
+            return None
+        with self._lock:
+            if program not in self._pythons:
+                python = self._pythons[program] = self._probe(program)
+                if python:
+                    self._pythons.setdefault(python.executable, python)
+            return self._pythons[program]
+
+    def needed_by(self, program: str, search_path: str) -> list[str]:
+        """Real paths. Any program may go on to run `python3` or `node`, so theirs are included."""
+        named = (part for name in _PATH_VARIABLES for part in self._env.get(name, "").split(os.pathsep))
+        paths = [
+            *_SYSTEM,
+            *filter(os.path.isabs, [*named, *search_path.split(os.pathsep)]),
+            *map(str, self.node_modules()),
+        ]
+        others = (shutil.which(name, path=search_path) for name in ("python3", "node"))
+        for each in filter(None, (program, self._interpreter(program, search_path), *others)):
+            paths += self._install(each)
+        real = {os.path.realpath(path) for path in paths if os.path.exists(path)}
+        # A variable or prefix that names the whole home folder is no reason to open it.
+        return sorted(path for path in real if path in _SYSTEM or not within(self._home, path))
+
+    def node_modules(self) -> list[Path]:
+        """The project's, nearest first, as Node looks them up."""
+        folders = [self._project, *self._project.parents] if self._project else []
+        return [folder / "node_modules" for folder in folders if (folder / "node_modules").is_dir()]
+
+    def _trusts(self, program: str) -> bool:
+        folder = os.path.realpath(os.path.dirname(program))
+        return not any(within(folder, other) for other in self._untrusted)
+
+    def _install(self, program: str) -> Iterator[str]:
+        if not os.path.isabs(program) or not self._trusts(program):
+            return
+        real = Path(os.path.realpath(program))
+        yield str(real)
+        if python := self.python(program):
+            yield from (*python.prefixes, *python.path, *python.editable, python.executable)
+        if _is_shim(program):
+            yield str(Path(program).parents[1])
+        if "node_modules" in real.parts:
+            yield str(Path(*real.parts[: real.parts.index("node_modules") + 1]))
+        elif real.parent.name == "bin":
+            prefix = real.parents[1]
+            # ~/.local/share holds the user's data, not the program's.
+            shared = () if prefix.name == ".local" else ("share", "conf", "include")
+            yield from (str(prefix / name) for name in ("bin", "lib", "lib64", "libexec", *shared))
+
+    def _interpreter(self, program: str, search_path: str) -> str | None:
+        """What a script's `#!` line names."""
+        if not os.path.isabs(program) or not self._trusts(program):
+            return None
+        head = read_clipped(os.path.realpath(program), 1024) or b""
+        words = os.fsdecode(head[2:].partition(b"\n")[0]).split() if head.startswith(b"#!") else []
+        words = [word for word in words if os.path.basename(word) != "env" and not word.startswith("-")]
+        return shutil.which(words[0], path=search_path) if words and "\0" not in words[0] else None
+
+    def _probe(self, program: str) -> Python | None:
+        try:
+            answer = subprocess.run(
+                [program, GUEST / "probe.py"],
+                cwd=self._project if self._project and self._project.is_dir() else None,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PROBE_TIMEOUT_SEC,
+                check=True,
+            )
+            return Python(**ast.literal_eval(answer.stdout.splitlines()[-1].decode()))
+        except (OSError, subprocess.SubprocessError, ValueError, SyntaxError, IndexError, TypeError):
+            return None  # Running it will show the user what is wrong.
+
+
+def _is_shim(program: str) -> bool:
+    return os.path.basename(os.path.dirname(program)) == "shims"

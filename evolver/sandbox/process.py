@@ -1,0 +1,213 @@
+"""One running process, as evolver sees it: its output, its limits and its end."""
+
+import os
+import resource
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+from evolver.sandbox import problems
+from evolver.sandbox.command import Closed, Finished
+from evolver.sandbox.files import Clip
+from evolver.sandbox.guest import tree, wire
+from evolver.sandbox.keepers import Keepers
+from evolver.sandbox.landlock import Access
+from evolver.sandbox.spool import Spool
+
+_MB = 1024 * 1024
+_CHUNK = 64 * 1024
+_MAX_PIPE_CHUNKS = 16  # The most that a pipe can be made to hold.
+_KILL_GRACE_SEC = 5
+# Runtimes reserve far more than they use, much of it for each core. The kernel's limit is only a
+# backstop against a sudden huge allocation. What counts is resident memory.
+_RESERVED_MB = 1024 + 128 * (os.cpu_count() or 1)
+
+
+@cache
+def _empty_input() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout_sec: float
+    waited_sec: Callable[[], float] = float
+    memory_mb: int | None = None
+    output_bytes: int = _MB
+    file_bytes: int | None = None
+
+    def for_kernel(self) -> list[tuple[int, int]]:
+        wanted = {resource.RLIMIT_CORE: 0}
+        if self.memory_mb and os.uname().sysname == "Linux":
+            wanted[resource.RLIMIT_DATA] = (self.memory_mb + _RESERVED_MB) * _MB
+        if self.file_bytes:
+            wanted[resource.RLIMIT_FSIZE] = self.file_bytes
+        ceilings = {kind: resource.getrlimit(kind)[1] for kind in wanted}
+        return [(kind, min(want, ceilings[kind] % 2**63)) for kind, want in wanted.items()]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A process to start. The descriptors stay the caller's."""
+
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[str, str]
+    limits: Limits
+    stdin: int | None
+    access: Access | None
+    ruleset: int | None
+    """These two are None for an unconfined process."""
+
+
+class Process:
+    """Starts at once. The sandbox's watcher then calls `read`, `check` and `finish` from its thread."""
+
+    def __init__(self, keepers: Keepers, launch: Launch, spool: Spool | None = None) -> None:
+        self.done: Future[Finished] = Future()
+        self.done.set_running_or_notify_cancel()
+        self.tidy = True
+        """False if its keeper died, so that processes of its own may briefly outlast it."""
+        self._keepers, self._launch, self._spool = keepers, launch, spool
+        self._lock = threading.Lock()
+        self._ended = self._cancelled = False
+        self._killed_at: float | None = None
+        self._broken_limit: str | None = None
+        self._keeper = keepers.take()
+        self.channel = self._keeper.channel
+        (self._stdout, out), (self._stderr, err) = os.pipe(), os.pipe()
+        self.pipes = {fd: Clip(launch.limits.output_bytes) for fd in (self._stdout, self._stderr)}
+        self._began = time.monotonic()
+        self.pid = 0
+        """Known only for a process whose output is streamed."""
+        request = {"argv": list(launch.argv), "cwd": launch.cwd, "env": dict(launch.env)}
+        settings = {"limits": launch.limits.for_kernel(), "announce": spool is not None}
+        stdin = _empty_input() if launch.stdin is None else launch.stdin
+        ruleset = [] if launch.ruleset is None else [launch.ruleset]
+        with suppress(OSError, EOFError):  # A dead keeper shows in `finish`.
+            wire.send(self.channel, request | settings, [stdin, out, err, *ruleset])
+            if spool:
+                self.pid = wire.receive(self.channel)[0]
+        os.close(out)
+        os.close(err)
+        for fd in self.pipes:
+            os.set_blocking(fd, False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self.done.exception()
+
+    def lines(self) -> Iterator[bytes]:
+        """All of stdout, uncut, as it comes. Each line keeps its line end."""
+        assert self._spool, "only Sandbox.start streams output"
+        return self._spool.lines()
+
+    def interrupt(self) -> None:
+        self._signal(signal.SIGINT)
+
+    def kill(self) -> None:
+        self._killed_at = self._killed_at or time.monotonic()
+        self._signal(signal.SIGKILL)
+
+    def cancel(self) -> None:
+        """Kills it, and has `wait` raise Closed: its end is no fault of its own."""
+        self._cancelled = True
+        self.kill()
+
+    def wait(self, timeout: float | None = None) -> Finished:
+        """Raises TimeoutError if it still runs by then, and Closed if the sandbox ended it."""
+        return self.done.result(timeout)
+
+    def read(self, fd: int) -> bytes | None:
+        """Takes what one pipe holds: None if nothing for now, empty at its end."""
+        try:
+            data = os.read(fd, _CHUNK)
+        except BlockingIOError:
+            return None
+        self.pipes[fd].add(data)
+        if self._spool and fd == self._stdout and not self._spool.add(data):
+            self._stop("output")
+        return data
+
+    def check(self, now: float, snapshot: Callable[[], tree.Snapshot] | None) -> None:
+        """Ends it if it is past a limit. Memory is weighed only when a snapshot is on offer."""
+        limits, age = self._launch.limits, now - self._began
+        if self._killed_at:
+            if now - self._killed_at > _KILL_GRACE_SEC:
+                tree.kill(self._keeper.pid)  # It was stopped. Its server ends the rest.
+        elif age > limits.timeout_sec and age > limits.timeout_sec + limits.waited_sec():
+            self._stop("time")
+        elif snapshot and limits.memory_mb and snapshot().exceeds(self._keeper.pid, limits.memory_mb):
+            self._stop("memory")
+
+    def finish(self) -> None:
+        """Called once the keeper has something to say, or is gone."""
+        try:
+            report = wire.receive(self.channel)[0]
+        except (EOFError, OSError):
+            self.tidy = False
+            report = (-signal.SIGKILL.value, (time.monotonic() - self._began) * 1000, 0.0, 0.0)
+        for fd in self.pipes:
+            for _ in range(_MAX_PIPE_CHUNKS):
+                if not self.read(fd):
+                    break
+        self._let_go()
+        if self._cancelled:
+            self.done.set_exception(Closed())
+            return
+        exit_code, ms, cpu_ms, memory_mb = report
+        stdout, stderr = (clip.value() for clip in self.pipes.values())
+        headline = self._headline(exit_code, memory_mb, stderr)
+        problem = headline and problems.explain(headline, stderr, self._launch.cwd, self._launch.access)
+        timed_out = self._broken_limit == "time"
+        self.done.set_result(Finished(exit_code, stdout, stderr, ms, timed_out, problem, cpu_ms, memory_mb))
+
+    def abandon(self, error: BaseException | None = None) -> None:
+        """Closing the keeper's socket makes it end the process."""
+        self.tidy = False
+        if not self._ended:
+            self._let_go()
+        if not self.done.done():
+            self.done.set_exception(error or Closed())
+
+    def _let_go(self) -> None:
+        with self._lock:
+            self._ended = True
+        for fd in self.pipes:
+            os.close(fd)
+        if self._spool:
+            self._spool.end()
+        if self.tidy:
+            self._keepers.give_back(self._keeper)
+        else:
+            self.channel.close()
+
+    def _headline(self, exit_code: int, memory_mb: float, stderr: bytes) -> str | None:
+        limits = self._launch.limits
+        if self._broken_limit == "time":
+            return f"It timed out after {limits.timeout_sec:g} s."
+        if self._broken_limit == "output":
+            return f"It printed more than {Spool.LIMIT // _MB} MB."
+        if limits.memory_mb:
+            refused = exit_code != 0 and problems.ran_out_of_memory(stderr)
+            if self._broken_limit == "memory" or memory_mb > limits.memory_mb or refused:
+                return f"It ran out of memory: the limit is {limits.memory_mb} MB, and --memory raises it."
+        return problems.describe_exit(exit_code) if exit_code else None
+
+    def _stop(self, limit: str) -> None:
+        self._broken_limit = self._broken_limit or limit
+        self.kill()
+
+    def _signal(self, number: signal.Signals) -> None:
+        with self._lock, suppress(OSError):
+            if not self._ended:  # Afterwards the keeper is someone else's.
+                wire.send(self.channel, number.value)
