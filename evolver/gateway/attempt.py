@@ -11,9 +11,9 @@ from evolver.gateway.documents import Object, as_object, objects_of, parse
 from evolver.gateway.faults import Fault, error_in, fault_of_error, fault_of_status
 from evolver.gateway.providers import Upstream
 from evolver.gateway.routes import Call
-from evolver.gateway.secrets import Mask
 from evolver.gateway.streams import Splitter, payload
 from evolver.gateway.ticket import Ticket
+from evolver.secrets import Mask, could_be_secret
 from evolver.types.base import Json
 
 CUT_OFF = 499
@@ -40,7 +40,7 @@ class Attempt:
         self._body = body
         self._upstream = upstream
         self._caller = caller
-        self._mask = Mask(upstream.keys)
+        self._mask = Mask(filter(could_be_secret, upstream.keys))
         self._events: list[Object] = []
         self._error: Object = {}
         self._reply: Json = None

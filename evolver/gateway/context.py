@@ -15,8 +15,8 @@ from evolver.gateway.prices import Tariff, Tokens
 from evolver.gateway.providers import Upstream
 from evolver.gateway.replay import Replies
 from evolver.gateway.routes import Call
-from evolver.gateway.secrets import Mask
 from evolver.gateway.ticket import Ticket
+from evolver.secrets import Mask
 from evolver.types.calls import Refusal
 
 _STATUS = {"model": 403, "price": 402, "budget": 402, "provider": 424}

@@ -1,6 +1,5 @@
 """The gateway as the rest of evolver sees it: a port, and a ticket for each run."""
 
-import os
 import selectors
 import socket
 import threading
@@ -10,14 +9,15 @@ from pathlib import Path
 from typing import Self
 
 from evolver.config import RunConfig
-from evolver.errors import InputError, OutsideError
+from evolver.errors import InputError
 from evolver.gateway.budget import Budget
+from evolver.gateway.port import Port
 from evolver.gateway.providers import ProviderName, find_upstreams, without_keys
-from evolver.gateway.secrets import secrets_in
-from evolver.gateway.ticket import Terms, Ticket
+from evolver.gateway.ticket import Terms, Ticket, new_token
+from evolver.secrets import Mask
 from evolver.types.calls import Role
 
-TOKEN_PREFIX = "sk-evolver-"
+__all__ = ["Gateway", "Ticket"]
 
 
 class Gateway:
@@ -45,13 +45,10 @@ class Gateway:
         self._run = run
         self._environ = dict(environ)
         self._upstreams = find_upstreams(environ)
-        self._secrets = secrets_in(environ)
+        self._mask = Mask.of(environ)
         self._cache = cache if run.cache else None
         self._tickets: dict[str, Ticket] = {}
-        self._host = host or "127.0.0.1"
-        self._listener = _listen(self._host)
-        address = f"[{self._host}]" if ":" in self._host else self._host
-        self._url = f"http://{address}:{self._listener.getsockname()[1]}"
+        self._port = Port(host)
         self._stop_sender, self._stop = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, name="gateway", daemon=True)
         self._thread.start()
@@ -84,14 +81,14 @@ class Gateway:
         """
         settings = {**self._environ, **environ} if environ else self._environ
         upstreams = find_upstreams(settings) if environ else self._upstreams
-        secrets = self._secrets | secrets_in(environ) if environ else self._secrets
-        terms = Terms(role, replay_key, models, upstreams, settings, secrets)
+        mask = Mask.of(settings) if environ else self._mask
+        terms = Terms(role, replay_key, models, upstreams, settings, mask)
         if not self._run.gateway:
             return Ticket("", {}, terms, revoke=lambda: None)
-        token = TOKEN_PREFIX + os.urandom(20).hex()
-        env = self._no_proxy(settings) if upstreams else {}
+        token = new_token()
+        env = self._port.no_proxy(settings) if upstreams else {}
         for upstream in upstreams.values():
-            env |= upstream.env(self._url, token)
+            env |= upstream.env(self._port.url, token)
         ticket = self._tickets[token] = Ticket(token, env, terms, lambda: self._tickets.pop(token, None))
         return ticket
 
@@ -99,18 +96,10 @@ class Gateway:
         self._stop_sender.close()
         self._thread.join()
 
-    def _no_proxy(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Keeps the user's proxy out from between a process and the gateway."""
-        if not any(environ.get(name) or environ.get(name.upper()) for name in ("http_proxy", "all_proxy")):
-            return {}
-        before = environ.get("no_proxy") or environ.get("NO_PROXY")
-        hosts = "*" if before == "*" else ",".join(filter(None, [before, self._host]))
-        return {"no_proxy": hosts, "NO_PROXY": hosts}
-
     def _serve(self) -> None:
-        with self._listener, self._stop:
+        with self._port.socket, self._stop:
             with selectors.DefaultSelector() as selector:
-                selector.register(self._listener, selectors.EVENT_READ)
+                selector.register(self._port.socket, selectors.EVENT_READ)
                 selector.register(self._stop, selectors.EVENT_READ)
                 if any(key.fileobj is self._stop for key, _ in selector.select()):
                     return
@@ -118,15 +107,4 @@ class Gateway:
                 for ticket in list(self._tickets.values()):
                     loading.enter_context(ticket.waiting())
                 from evolver.gateway.server import serve
-            serve(self._listener, self._stop, self._tickets, self.budget, self.prices, self._cache)
-
-
-def _listen(host: str) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, 0), family=family, backlog=4096)
-    except OSError as error:
-        raise OutsideError(
-            f"The gateway cannot listen on {host}: {error.strerror or error}.",
-            "Check that this address belongs to this machine.",
-        ) from None
+            serve(self._port.socket, self._stop, self._tickets, self.budget, self.prices, self._cache)

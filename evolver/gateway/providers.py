@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from evolver.gateway.secrets import SHORTEST
+from evolver.secrets import could_be_secret
 
 ProviderName: TypeAlias = Literal["openai", "anthropic", "gemini"]
 
@@ -76,7 +76,7 @@ def find_upstreams(environ: Mapping[str, str]) -> dict[ProviderName, Upstream]:
 
 def without_keys(environ: Mapping[str, str]) -> dict[str, str]:
     """Leaves out the providers' variables, and any other that holds one of their keys."""
-    keys = [key for name in _KEY_VARIABLES if len(key := environ.get(name, "").strip()) >= SHORTEST]
+    keys = [key for name in _KEY_VARIABLES if could_be_secret(key := environ.get(name, "").strip())]
     return {
         name: value for name, value in environ.items() if name not in _WITHHELD and value.strip() not in keys
     }
@@ -100,7 +100,7 @@ def _upstream(name: ProviderName, environ: Mapping[str, str]) -> Upstream | None
     copies = [
         variable
         for variable, value in environ.items()
-        if len(value) >= SHORTEST and value.strip() in keys.values() and variable not in _WITHHELD
+        if could_be_secret(value) and value.strip() in keys.values() and variable not in _WITHHELD
     ]
     variables = [*keys, *copies] or [next(iter(provider.key_variables))]
     return Upstream(name, url.rstrip("/"), credentials, tuple(keys.values()), tuple(variables))

@@ -20,12 +20,11 @@ from evolver.gateway.exchange import exchange
 from evolver.gateway.providers import KEY_HEADERS, Upstream
 from evolver.gateway.replay import Replies
 from evolver.gateway.routes import BadRequest, Call, read_call
-from evolver.gateway.secrets import Mask
-from evolver.gateway.ticket import Ticket
+from evolver.gateway.ticket import TOKEN, Ticket
 from evolver.types.base import now
 from evolver.types.calls import Refusal
 
-_ADDRESS = re.compile(r"(?:/(?P<token>sk-[\w-]+))?/(?P<provider>[^/]*)(?P<path>.*)", re.DOTALL)
+_ADDRESS = re.compile(rf"(?:/(?P<token>{TOKEN.pattern}))?/(?P<provider>[^/]*)(?P<path>.*)", re.DOTALL)
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=600)
 _KEEP_ALIVE_SEC = 4
 """Less than the 5 s after which many servers close an idle connection."""
@@ -91,7 +90,7 @@ async def _answer(
         return caller.refuse(404, "not_found", "This address is not below a provider's base URL.")
     if request.headers.get("upgrade", "").lower() == "websocket":
         return caller.refuse(426, "unimplemented", "The gateway does not carry WebSockets.")
-    mask = Mask([ticket.token, *ticket.terms.secrets])
+    mask = ticket.terms.mask.plus(ticket.token)
     try:
         call = await _read(request, upstream, path)
         return await exchange(Context(shared, ticket, upstream, call, caller, mask, now()))

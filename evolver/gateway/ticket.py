@@ -1,5 +1,7 @@
 """One run's right to call models: its token, its rules, and all that passed under it."""
 
+import os
+import re
 import threading
 import time
 from collections import defaultdict
@@ -9,10 +11,16 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from evolver.gateway.providers import ProviderName, Upstream
+from evolver.secrets import Mask
 from evolver.types.calls import Metering, ModelCall, Refusal, Role
 
+TOKEN = re.compile(r"sk-evolver-[0-9a-f]{40}")
 GRACE_SEC = 1.0
 """How long a call may go on after its run has ended, so that a stream read in part is still counted."""
+
+
+def new_token() -> str:
+    return f"sk-evolver-{os.urandom(20).hex()}"
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,7 @@ class Terms:
     upstreams: Mapping[ProviderName, Upstream]
     environ: Mapping[str, str] = field(repr=False)
     """The user's, with the real keys and the proxy settings."""
-    secrets: Collection[str] = field(repr=False)
+    mask: Mask
 
 
 class Ticket:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from evolver.secrets import Mask
 from evolver.types.base import Frozen, Json
 from evolver.types.calls import ModelCall
 from evolver.types.runs import Execution
@@ -18,7 +19,6 @@ from evolver.types.tasks import Task
 from evolver.workspace.files import append, encode, read_bytes, read_log, reclaiming, remove
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal, TaskRun
-from evolver.workspace.secrets import Mask
 
 _APPENDING = threading.Lock()
 
