@@ -1,10 +1,21 @@
 """What is asked of an agent, and what an agent must provide."""
 
-from collections.abc import Collection, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, Protocol, TypeAlias
 
+from evolver.backends.transcript import Transcript
+from evolver.types.base import Json
 from evolver.types.calls import Role
+
+Support: TypeAlias = Literal["SUPPORTED", "PARTIAL", "UNSUPPORTED", "NOT_APPLICABLE", "UNKNOWN"]
+
+PROBES = (
+    *("basic_turn", "streaming", "tool_calling", "policy_deny", "policy_allow", "policy_ask"),
+    *("model_override", "cost_tracking", "interrupt"),
+)
 
 
 @dataclass(frozen=True)
@@ -20,15 +31,19 @@ class Request:
     tools: bool = True
     """False asks for one plain reply."""
     read: Sequence[Path] = ()
+    write: Sequence[Path] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    """Provider keys and base URLs in it replace the user's, and stay in the gateway like them."""
     commands: Sequence[str] = ()
     """Shell commands that it may run, such as "evolver traces"."""
-    docs_servers: bool = False
-    """Pass the user's documentation MCP servers."""
+    docs_servers: Path | None = None
+    """Pass the documentation MCP servers that the user has, for this project or for all."""
     evidence: str = ""
     """What a model without tool calls is shown in place of the files that it cannot open."""
     under_test: bool = False
     """The agent loads the set-up in `cwd`, and evolver adds no tool limits of its own."""
+    user_setup: bool = False
+    """It also gets the user's own instructions, skills, plugins and MCP servers."""
     args: Sequence[str] = ()
     """More flags for the CLI, which win over evolver's."""
     binary: str | None = None
@@ -36,3 +51,112 @@ class Request:
     models: Collection[str] | None = None
     max_turns: int | None = None
     timeout_sec: float = 1800
+    budget_share: float = 1.0
+    """How much of the budget that is left it may spend past the gateway, as one of several."""
+    watch: Callable[[Transcript], None] | None = None
+    """Called after each event."""
+    interrupt: threading.Event | None = None
+
+    @property
+    def own_system_prompt(self) -> bool:
+        """A plain reply has no use for the thousands of tokens that teach an agent its tools."""
+        return bool(self.instructions) and not self.tools
+
+
+@dataclass(frozen=True)
+class LoginFile:
+    """A JSON file whose tokens the agent refreshes."""
+
+    path: Path
+    keys: Collection[str]
+    """The top-level keys that hold the login. The agent sees no others."""
+
+
+@dataclass(frozen=True)
+class Login:
+    """How the user's agent reaches its model."""
+
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """Keys and base URLs, under the SDKs' names. With them, calls pass the gateway."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that the agent itself gets."""
+    files: Mapping[str, LoginFile] = field(default_factory=dict)
+    links: Mapping[str, Path] = field(default_factory=dict)
+    """What it may only read. Both go by their path in the scratch home."""
+    settings: Mapping[str, Json] = field(default_factory=dict)
+    """The provider settings in its own config file."""
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """Either a program or a URL."""
+
+    command: str = ""
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where one run takes place."""
+
+    program: str
+    home: Path
+    environ: Mapping[str, str]
+    """The user's own."""
+    login: Login
+    model: str | None
+    access: Mapping[str, str]
+    """`login.keys` as the agent gets them: the gateway's URLs and a token."""
+    servers: Mapping[str, McpServer]
+    confined: bool
+    budget_usd: float | None
+    """What it may spend. The gateway holds it to that where it has `login.keys`."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    stdin: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    links: Mapping[str, Path] = field(default_factory=dict)
+    """Texts to write and paths to show, by their path in the scratch home."""
+    read: Sequence[Path] = ()
+
+
+class Agent(Protocol):
+    """A program that takes a prompt and prints one JSON event a line.
+
+    It only describes its program. `AgentRunner` confines, meters, times and ends it.
+    """
+
+    install: str
+    """How to get it."""
+    sign_in: str
+    """How to log in."""
+    declared: Mapping[str, Support]
+    """What `evolver doctor` should find, by probe."""
+
+    def program(self, environ: Mapping[str, str]) -> str | None:
+        """Its path, if it is installed."""
+
+    def login(self, environ: Mapping[str, str]) -> Login | None:
+        """None if the user is logged out."""
+
+    def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
+        """All that the user has set up for it."""
+
+    def launch(self, request: Request, setting: Setting) -> Launch: ...
+
+    def read(self, event: Json, transcript: Transcript) -> None:
+        """Notes one event. One of an unexpected shape may raise, and is then ignored."""
+
+    def edit_call(self, path: Path, text: str) -> tuple[str, Json]:
+        """The tool call by which its model creates a file. Probes script it."""
+
+    def shell_call(self, command: str) -> tuple[str, Json]:
+        """The tool call by which its model runs a command."""

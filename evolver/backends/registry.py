@@ -1,12 +1,59 @@
-"""The agents, by name."""
+"""The agents by name: those that ship with evolver, and those that other packages add."""
 
+import functools
+import pkgutil
 from collections.abc import Mapping
+
+from evolver.backends.agent import Agent
+from evolver.errors import EvolverError, InputError
+
+ENTRY_POINT = "evolver.agents"
+
+BUILT_IN = {
+    "claude-code": "evolver.backends.claude_code:ClaudeCode",
+    "codex": "evolver.backends.codex:Codex",
+    "gemini-cli": "evolver.backends.gemini_cli:GeminiCli",
+    "api": "evolver.backends.api.agent:Api",
+}
 
 
 def agent_names() -> list[str]:
-    return ["claude-code", "codex", "gemini-cli", "api"]
+    """In order of preference."""
+    return [*BUILT_IN, *(name for name in _added() if name not in BUILT_IN)]
+
+
+def load_agent(name: str) -> Agent:
+    place = BUILT_IN.get(name) or _added().get(name)
+    if place is None:
+        raise InputError(f"There is no agent named {name!r}.", f"Choose from: {', '.join(agent_names())}.")
+    try:
+        agent: Agent = pkgutil.resolve_name(place)()
+    except Exception as error:
+        hint = "Repair or uninstall the package that adds it."
+        raise InputError(f"The agent {name!r} failed to load from {place}: {error!r}.", hint) from None
+    return agent
 
 
 def installed_agents(environ: Mapping[str, str]) -> list[str]:
-    """In order of preference."""
-    return []
+    """Those that are installed and logged in, in order of preference."""
+    return [name for name in agent_names() if agent_problem(name, environ) is None]
+
+
+def agent_problem(name: str, environ: Mapping[str, str]) -> str | None:
+    """Why the agent cannot run, with the fix. It calls no model."""
+    try:
+        agent = load_agent(name)
+        if agent.program(environ) is None:
+            return f"{name} is not installed. Install it with: {agent.install}"
+        if agent.login(environ) is None:
+            return f"{name} is not logged in. {agent.sign_in}"
+    except EvolverError as error:
+        return f"{error.message} {error.hint}".strip()
+    return None
+
+
+@functools.cache
+def _added() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINT)}

@@ -82,7 +82,7 @@ def _message(asked: Asked, reply: Reply) -> Json:
 
 def _message_events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
-    opening = {"content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    opening: Json = {"content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     yield {"type": "message_start", "message": {**message, **opening}}
     for index, block in enumerate(message["content"]):
         if block["type"] == "text":
@@ -168,7 +168,7 @@ def _response_call(call: Call) -> Json:
 
 
 def _response_events(response: Json) -> Iterator[Json]:
-    opening = {**response, "status": "in_progress", "output": [], "usage": None}
+    opening: Json = {**response, "status": "in_progress", "output": [], "usage": None}
     events: list[Json] = [{"type": "response.created", "response": opening}]
     for index, item in enumerate(response["output"]):
         parts = item.get("content", ())

@@ -1,0 +1,55 @@
+"""Turns the end of a run into its stop reason and its bill."""
+
+from collections.abc import Mapping
+
+from evolver.backends.transcript import Transcript, cause_of
+from evolver.config import Price
+from evolver.gateway.prices import cost_of
+from evolver.sandbox.box import Finished
+from evolver.types.agents import AgentStop
+from evolver.types.calls import Refusal, Usage, add_costs
+
+_ENDINGS = {"interrupted": "It was interrupted.", "max_turns": "It reached its limit of turns."}
+
+
+def stop_of(
+    transcript: Transcript, finished: Finished, ended_for: AgentStop | None, refusal: Refusal | None
+) -> tuple[AgentStop, str | None]:
+    """Each CLI can fail with exit code 0, so only a final event says that it is done."""
+    if ended_for:
+        return ended_for, _ENDINGS[ended_for]
+    if transcript.stop in ("done", "max_turns"):
+        return transcript.stop, transcript.error
+    if refusal:
+        return _refused(refusal), refusal.message
+    if transcript.stop:
+        return transcript.stop, transcript.error
+    if finished.timed_out:
+        return "timeout", finished.problem
+    complaint = finished.stderr.decode(errors="replace").strip()[-1000:]
+    silent = f"It ended without a final event. {complaint}".strip()
+    return cause_of(complaint), finished.problem or silent
+
+
+def own_usage(transcript: Transcript, model: str | None, prices: Mapping[str, Price]) -> Usage:
+    """By the agent's own report, priced here where it gives only tokens."""
+    spend = transcript.spend
+    costs = [
+        cost_of(name or model, used.input_tokens, used.output_tokens, prices)
+        if used.cost_usd is None
+        else used.cost_usd
+        for name, used in spend.items()
+        if used.input_tokens or used.output_tokens or used.cost_usd
+    ]
+    return Usage(
+        calls=transcript.replies,
+        input_tokens=sum(used.input_tokens for used in spend.values()),
+        output_tokens=sum(used.output_tokens for used in spend.values()),
+        cost_usd=add_costs(costs) if costs or not transcript.replies else None,
+    )
+
+
+def _refused(refusal: Refusal) -> AgentStop:
+    if refusal.kind == "provider":
+        return "auth" if cause_of(refusal.message) == "auth" else "provider"
+    return "error" if refusal.kind == "model" else "budget"

@@ -1,0 +1,104 @@
+"""The built-in agent, for any OpenAI-compatible or Anthropic endpoint."""
+
+import json
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from evolver.backends.agent import PROBES, Launch, Login, McpServer, Request, Setting, Support
+from evolver.backends.api.job import Job
+from evolver.backends.home import own_install, own_python
+from evolver.backends.transcript import Spend, Transcript
+from evolver.backends.user_config import only, read_config, read_servers, server_entry, table
+from evolver.gateway.providers import PROVIDERS
+from evolver.sandbox.files import read_plain
+from evolver.types.base import Json
+
+DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "responses": "gpt-6.1-sol"}
+
+_OPENAI, _ANTHROPIC = (
+    (*provider.url_variables, *provider.key_variables)
+    for provider in (PROVIDERS["openai"], PROVIDERS["anthropic"])
+)
+_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
+_INSTRUCTION_BYTES = 1_000_000
+
+
+class Api:
+    install = "pip install '.[api]', in evolver's checkout"
+    sign_in = "Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or OPENAI_BASE_URL for a local server."
+    declared: Mapping[str, Support] = {**dict.fromkeys(PROBES, "SUPPORTED"), "cost_tracking": "PARTIAL"}
+
+    def program(self, environ: Mapping[str, str]) -> str | None:
+        return sys.executable if find_spec("pydantic_ai") else None
+
+    def login(self, environ: Mapping[str, str]) -> Login | None:
+        keys = only(environ, (*_OPENAI, *_ANTHROPIC))
+        return Login(keys=keys) if keys else None
+
+    def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
+        return {}
+
+    def launch(self, request: Request, setting: Setting) -> Launch:
+        api, model = _route(setting.model, setting.login.keys)
+        instructions, servers = [request.instructions], dict(setting.servers)
+        if request.under_test:
+            texts = (read_plain(request.cwd / name, _INSTRUCTION_BYTES) for name in _INSTRUCTION_FILES)
+            instructions += [text.decode(errors="replace") for text in texts if text]
+            # Filled from no variables: these files are a candidate's, and the user's hold the keys.
+            servers |= read_servers(table(read_config(request.cwd / ".mcp.json"), "mcpServers"), {})
+        job = Job(
+            api=api,
+            model=model,
+            prompt=request.prompt,
+            instructions="\n\n".join(filter(None, instructions)),
+            evidence=request.evidence,
+            tools=request.tools,
+            writable=request.writable and request.tools,
+            read=tuple(map(str, request.read)),
+            commands=("",) if request.under_test and setting.confined else tuple(request.commands),
+            servers={name: server_entry(server) for name, server in servers.items()},
+        )
+        argv = own_python("from evolver.backends.api.main import main; main()")
+        return Launch(argv, json.dumps(job.model_dump()), {"PYDANTIC_AI_NO_BANNER": "1"}, read=own_install())
+
+    def read(self, event: Json, transcript: Transcript) -> None:
+        match event:
+            case {"type": "start"}:
+                transcript.identify(session=event["session"], model=event["model"])
+            case {"type": "text"}:
+                transcript.say(event["text"], reply=event["reply"])
+            case {"type": "call"}:
+                transcript.call(event["id"], event["name"], event["arguments"], reply=event["reply"])
+            case {"type": "result"}:
+                transcript.answer(event["id"], event["result"], is_error=bool(event["is_error"]))
+            case {"type": "usage"}:
+                transcript.spend = {None: Spend(**only(event, ("input_tokens", "output_tokens")))}
+            case {"type": "done"}:
+                transcript.end("done", reason="end_turn")
+            case {"type": "failed"}:
+                transcript.fail(event["error"], event.get("status"))
+
+    def edit_call(self, path: Path, text: str) -> tuple[str, Json]:
+        return "write_file", {"path": str(path), "text": text}
+
+    def shell_call(self, command: str) -> tuple[str, Json]:
+        return "run_command", {"command": command}
+
+
+def _route(
+    model: str | None, keys: Mapping[str, str]
+) -> tuple[Literal["anthropic", "chat", "responses"], str | None]:
+    """The API and the model. A name may start with `openai:` or `anthropic:` to settle it."""
+    provider, _, name = (model or "").partition(":")
+    if provider in ("openai", "anthropic"):
+        model = name
+    elif only(keys, _ANTHROPIC) and (not only(keys, _OPENAI) or not model or model.startswith("claude")):
+        provider = "anthropic"
+    if provider == "anthropic":
+        return "anthropic", model or DEFAULT_MODELS["anthropic"]
+    if only(keys, PROVIDERS["openai"].url_variables):
+        return "chat", model or None
+    return "responses", model or DEFAULT_MODELS["responses"]

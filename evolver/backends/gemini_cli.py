@@ -1,0 +1,198 @@
+"""Gemini CLI, headless."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomli_w
+
+from evolver.backends.agent import PROBES, Launch, Login, LoginFile, McpServer, Request, Setting, Support
+from evolver.backends.transcript import Spend, Transcript
+from evolver.backends.user_config import (
+    home_of,
+    only,
+    present,
+    read_config,
+    read_servers,
+    server_entry,
+    table,
+)
+from evolver.types.base import Json
+
+_KEYS = ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")
+_TOKENS = ("access_token", "refresh_token", "id_token", "scope", "token_type", "expiry_date")
+_SETUP = ("GEMINI.md", "skills", "commands", "agents", "extensions", "policies")
+_READING = ("list_directory", "read_file", "grep_search", "glob")
+
+
+class GeminiCli:
+    install = "npm install -g @google/gemini-cli"
+    sign_in = "Run `gemini` and sign in, or set GEMINI_API_KEY."
+    declared: Mapping[str, Support] = {
+        **dict.fromkeys(PROBES, "SUPPORTED"),
+        "cost_tracking": "PARTIAL",
+    }
+
+    def program(self, environ: Mapping[str, str]) -> str | None:
+        return shutil.which("gemini", path=environ.get("PATH"))
+
+    def login(self, environ: Mapping[str, str]) -> Login | None:
+        """The method that the user chose in the CLI comes first, then what the variables imply."""
+        from dotenv import dotenv_values
+
+        folder = _folder(environ)
+        user = read_config(folder / "settings.json")
+        saved = {key: value for key, value in dotenv_values(folder / ".env").items() if value}
+        merged = {**saved, **environ}
+        env = {key: value for key, value in merged.items() if key.startswith("GOOGLE_") and key not in _KEYS}
+        method = table(user, "security", "auth").get("selectedType") or _implied_method(merged)
+        settings = {**only(user, ("billing", "modelConfigs")), "security": {"auth": {"selectedType": method}}}
+        model = merged.get("GEMINI_MODEL") or table(user, "model").get("name")
+        stored = present(folder, ("gemini-credentials.json",), ".gemini")
+        if method == "gemini-api-key":
+            if key := merged.get("GEMINI_API_KEY") or merged.get("GOOGLE_API_KEY"):
+                return Login(
+                    keys={**only(merged, _KEYS), "GEMINI_API_KEY": key}, settings=settings, model=model
+                )
+            return (
+                Login(env=only(merged, _KEYS), links=stored, settings=settings, model=model)
+                if stored
+                else None
+            )
+        if method == "oauth-personal":
+            credentials = LoginFile(folder / "oauth_creds.json", _TOKENS)
+            if not (stored or read_config(credentials.path)):
+                return None
+            files = {".gemini/oauth_creds.json": credentials}
+            return Login(env=env, files=files, links=stored, settings=settings, model=model)
+        links = present(home_of(environ), (".config/gcloud",), ".")
+        if account := env.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            links["service-account.json"] = Path(account)
+        return Login(env=env, links=links, settings=settings, model=model)
+
+    def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
+        folder = _folder(environ)
+        files = [*sorted(folder.glob("extensions/*/gemini-extension.json"))] if project else []
+        files += [folder / "settings.json", *([project / ".gemini/settings.json"] if project else [])]
+        entries = {
+            name: entry for file in files for name, entry in table(read_config(file), "mcpServers").items()
+        }
+        return read_servers(entries, environ)
+
+    def launch(self, request: Request, setting: Setting) -> Launch:
+        files = {
+            ".gemini/settings.json": json.dumps({**setting.login.settings, **_settings(request, setting)}),
+            ".gemini/EVOLVER.md": request.instructions,
+        }
+        options = {"--output-format": "stream-json", "--skip-trust": "true", "--model": setting.model}
+        if not request.under_test:
+            files["evolver-policy.toml"] = tomli_w.dumps({"rule": _rules(request, setting)})
+            options["--policy"] = str(setting.home / "evolver-policy.toml")
+            options["--allowed-mcp-server-names"] = ",".join(setting.servers) or "none"
+        given = {word.partition("=")[0] for word in request.args} | (
+            {"--model"} if "-m" in request.args else set()
+        )
+        flags = [f"{flag}={value}" for flag, value in options.items() if value and flag not in given]
+        env = {"GEMINI_CLI_NO_RELAUNCH": "true", "NO_BROWSER": "true", "NO_COLOR": "1"}
+        if request.own_system_prompt:
+            files["evolver-prompt.md"] = files.pop(".gemini/EVOLVER.md")
+            env["GEMINI_SYSTEM_MD"] = str(setting.home / "evolver-prompt.md")
+        links = present(_folder(setting.environ), _SETUP, ".gemini") if request.user_setup else {}
+        return Launch([setting.program, *flags, *request.args], request.prompt, env, files, links)
+
+    def read(self, event: Json, transcript: Transcript) -> None:
+        match event:
+            case {"type": "init"}:
+                transcript.identify(session=event.get("session_id"), model=event.get("model"))
+            case {"type": "message", "role": "assistant", "content": text}:
+                transcript.say(text, joint="")
+            case {"type": "tool_use"}:
+                transcript.call(event["tool_id"], _tool_name(event["tool_name"]), event.get("parameters"))
+            case {"type": "tool_result"}:
+                result = event.get("output") or table(event, "error").get("message")
+                transcript.answer(event["tool_id"], result, is_error=event.get("status") != "success")
+            case {"type": "error", "message": str(message)} if "loop detected" in message.lower():
+                transcript.end("error", message)  # It then reports success and exits 0.
+            case {"type": "result"}:
+                _read_result(event, transcript)
+
+    def edit_call(self, path: Path, text: str) -> tuple[str, Json]:
+        return "write_file", {"file_path": str(path), "content": text}
+
+    def shell_call(self, command: str) -> tuple[str, Json]:
+        return "run_shell_command", {"command": command}
+
+
+def _folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("GEMINI_CLI_HOME") or home_of(environ)) / ".gemini"
+
+
+def _implied_method(environ: Mapping[str, str]) -> str:
+    if environ.get("GOOGLE_GENAI_USE_GCA") == "true":
+        return "oauth-personal"
+    return "vertex-ai" if environ.get("GOOGLE_GENAI_USE_VERTEXAI") == "true" else "gemini-api-key"
+
+
+def _settings(request: Request, setting: Setting) -> dict[str, Json]:
+    settings: dict[str, Json] = {
+        "general": {"enableAutoUpdate": False, **({"maxAttempts": 2} if setting.login.keys else {})},
+        "privacy": {"usageStatisticsEnabled": False},
+        "model": {"maxSessionTurns": request.max_turns or -1},
+        "advanced": {"ignoreLocalEnv": True},
+        "context": {"fileName": "EVOLVER.md"},  # Besides GEMINI.md, which it always loads.
+        "mcpServers": {
+            name: {**server_entry(server), **({"type": "http"} if server.url else {})}
+            for name, server in setting.servers.items()
+        },
+    }
+    if not request.under_test:
+        settings["context"] |= {
+            "includeDirectories": [str(path) for path in request.read if path.is_dir()],
+            "includeDirectoryTree": False,
+            "fileFiltering": {"respectGitIgnore": False, "respectGeminiIgnore": False},
+        }
+        settings |= {"hooksConfig": {"enabled": False}, "skills": {"enabled": False}}
+        settings |= {
+            "experimental": {"enableAgents": False},
+            "tools": {"shell": {"enableInteractiveShell": False}},
+        }
+        settings["general"] |= {"topicUpdateNarration": False, "plan": {"enabled": False}}
+    return settings
+
+
+def _rules(request: Request, setting: Setting) -> list[dict[str, Json]]:
+    """Everything is denied, but for what the request allows."""
+    allowed: list[dict[str, Json]] = []
+    if request.tools:
+        allowed.append({"toolName": list(_READING)})
+        allowed += [{"toolName": "*", "mcpName": name} for name in setting.servers]
+        if request.writable:
+            allowed.append({"toolName": ["write_file", "replace"]})
+        if request.commands:
+            allowed.append({"toolName": "run_shell_command", "commandPrefix": list(request.commands)})
+    deny = {"toolName": "*", "decision": "deny", "priority": 100}
+    return [deny, *({**rule, "decision": "allow", "priority": 200} for rule in allowed)]
+
+
+def _tool_name(name: str) -> str:
+    """`mcp_server_tool` as the other agents write it. A server's name holds no underscore."""
+    prefix, *rest = name.split("_", 2)
+    return "__".join([prefix, *rest]) if prefix == "mcp" and len(rest) == 2 and rest[0] else name
+
+
+def _read_result(event: Json, transcript: Transcript) -> None:
+    error = table(event, "error")
+    if error.get("type") == "FatalTurnLimitedError":
+        transcript.end("max_turns", "It reached its limit of turns.")
+    elif event.get("status") != "success":
+        transcript.fail(error.get("message"))
+    elif transcript.stop is None:
+        transcript.end("done", reason="end_turn")
+    transcript.spend = {
+        model: Spend(  # Thinking is paid for as output, and shows only in the total.
+            input_tokens=used["input_tokens"],
+            output_tokens=max(used["output_tokens"], used["total_tokens"] - used["input_tokens"]),
+        )
+        for model, used in event["stats"]["models"].items()
+    }

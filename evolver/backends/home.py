@@ -1,0 +1,120 @@
+"""The scratch HOME of one run: the user's login, and nothing else of theirs."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from evolver.backends.agent import Launch, Login, LoginFile
+from evolver.backends.user_config import only, table
+from evolver.sandbox.files import read_plain
+from evolver.types.base import Json
+
+LOGIN_BYTES = 1_000_000
+
+ELSEWHERE = (
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "CODEX_SQLITE_HOME", "GEMINI_CLI_HOME", "BASH_ENV", "ZDOTDIR"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME", "npm_config_cache"),
+    *(
+        "CLAUDECODE",
+        "CLAUDE_CODE_ENTRYPOINT",
+        "CLAUDE_CODE_SESSION_ID",
+        "CLAUDE_CODE_SSE_PORT",
+        "CLAUDE_ENV_FILE",
+    ),
+    *("CLAUDE_CODE_MESSAGING_SOCKET", "CODEX_THREAD_ID", "GEMINI_CLI_IDE_SERVER_PORT"),
+)
+"""Variables that lead back to the real home, or to an agent session that started evolver."""
+
+_SYNCING = threading.Lock()
+
+
+class Home:
+    def __init__(self, folder: Path, login: Login, launch: Launch) -> None:
+        self.folder = folder
+        self.links = {**login.links, **launch.links}
+        self._files = login.files
+        self._agreed: dict[str, dict[str, Json]] = {name: {} for name in login.files}
+        for name, text in {**launch.files, "bin/evolver": _evolver_script()}.items():
+            self._place(name).write_text(text, encoding="utf-8", errors="replace")
+        (folder / "bin/evolver").chmod(0o700)
+        for name, target in self.links.items():
+            self._place(name).symlink_to(target)
+        for name, file in self._files.items():
+            if tokens := only(_read(file.path.resolve()), file.keys):
+                _write(self._place(name), tokens)
+                self._agreed[name] = tokens
+
+    def secrets(self) -> list[str]:
+        return [text for tokens in self._agreed.values() for text in _texts(tokens)]
+
+    def carry_back(self) -> None:
+        """Saves a refreshed login. A refresh token works once, so losing the new one logs the user out."""
+        for name, file in self._files.items():
+            with _SYNCING, contextlib.suppress(OSError):
+                self._carry_back(name, file)
+
+    def _carry_back(self, name: str, file: LoginFile) -> None:
+        copy, agreed = self.folder / name, self._agreed[name]
+        if copy.parent.resolve() != self.folder.resolve() / Path(name).parent:
+            return
+        tokens = only(_read(copy), file.keys)
+        # Neither a logout nor a damaged file is a refresh.
+        if not agreed or tokens == agreed or len(list(_texts(tokens))) < len(list(_texts(agreed))):
+            return
+        real = _read(file.path.resolve())
+        if only(real, file.keys) == agreed:  # Otherwise the user's is newer.
+            _write(file.path.resolve(), real | tokens)
+            self._agreed[name] = tokens
+
+    def _place(self, name: str) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+def own_python(code: str) -> list[str]:
+    """Runs code in evolver's interpreter, whose imports the working folder cannot shadow."""
+    return [sys.executable, "-P", "-c", f"import sys; sys.path[:] = {_import_path()!r}; {code}"]
+
+
+def own_install() -> list[Path]:
+    """What `own_python` needs to read."""
+    return [Path(folder) for folder in (sys.prefix, sys.base_prefix, *_import_path())]
+
+
+def _import_path() -> list[str]:
+    """Without the first entry, which is the folder of whatever script imported evolver."""
+    folders = [*sys.path[0 if sys.flags.safe_path else 1 :], str(Path(__file__).parents[2])]
+    return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder) and os.path.exists(folder)]
+
+
+def _evolver_script() -> str:
+    command = own_python("sys.argv[0] = 'evolver'; from evolver.cli import main; main()")
+    return f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
+
+
+def _read(path: Path) -> dict[str, Json]:
+    try:
+        return table(json.loads(read_plain(path, LOGIN_BYTES) or b"{}"))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _write(path: Path, content: Json) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        json.dump(content, file, indent=2)
+    os.replace(file.name, path)
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, dict):
+        for part in value.values():
+            yield from _texts(part)
+    elif isinstance(value, str) and value:
+        yield value

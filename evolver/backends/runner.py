@@ -1,0 +1,200 @@
+"""Runs any agent in the same way: confined, with a scratch home, and within the budget."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from evolver.backends.account import own_usage, stop_of
+from evolver.backends.agent import Agent, Launch, Login, McpServer, Request, Setting
+from evolver.backends.docs_servers import find_docs_servers
+from evolver.backends.home import ELSEWHERE, Home, own_install
+from evolver.backends.registry import agent_problem, load_agent
+from evolver.backends.stream import Follower
+from evolver.errors import EvolverError
+from evolver.gateway.gateway import Gateway
+from evolver.gateway.prices import cost_of
+from evolver.gateway.providers import PROVIDERS, without_keys
+from evolver.gateway.ticket import Ticket
+from evolver.sandbox.box import Command, Sandbox
+from evolver.types.agents import AgentStop, Trajectory
+from evolver.types.calls import Metering, Usage
+
+
+class _CannotStart(Exception):
+    def __init__(self, stop: AgentStop, why: str) -> None:
+        self.stop = stop
+        self.why = why
+
+
+class AgentRunner:
+    """Thread-safe. `environ` is the user's real one, with the keys and the home that the agents use."""
+
+    def __init__(self, sandbox: Sandbox, gateway: Gateway, environ: Mapping[str, str]) -> None:
+        self._sandbox = sandbox
+        self._gateway = gateway
+        self._environ = environ
+
+    def problem(self, agent: str) -> str | None:
+        """Why the agent cannot run, with the fix. It costs nothing."""
+        return agent_problem(agent, self._environ)
+
+    def run(self, agent: str, request: Request) -> Trajectory:
+        """A failure comes back as `stop_reason` and `error`."""
+        return self.metered(agent, request)[0]
+
+    def metered(self, agent: str, request: Request) -> tuple[Trajectory, Metering]:
+        """The same, with the calls that passed the gateway."""
+        driver, environ = load_agent(agent), {**self._environ, **request.env}
+        try:
+            program, login = _find(agent, driver, request, environ)
+            model = request.model or login.model
+            budget_usd = (
+                self._gateway.budget.left() if login.keys else self._allowance(agent, driver, request, model)
+            )
+        except _CannotStart as refused:
+            return Trajectory(
+                agent=agent, stop_reason=refused.stop, error=refused.why, cost_usd=0.0
+            ), Metering()
+        with self._open_ticket(request, login) as ticket, self._sandbox.scratch() as home:
+            access = ticket.env or login.keys
+            servers = _servers(agent, driver, request, environ)
+            setting = Setting(
+                program, home, environ, login, model, access, servers, self._sandbox.confined, budget_usd
+            )
+            return self._drive(agent, driver, request, setting, ticket)
+
+    def _allowance(self, name: str, driver: Agent, request: Request, model: str | None) -> float | None:
+        """What a run on a subscription may spend. The gateway never sees its calls."""
+        left = self._gateway.budget.left()
+        if left is None:
+            return None
+        if left <= 0:
+            raise _CannotStart("budget", "The budget is spent.")
+        tokens_only = driver.declared.get("cost_tracking") != "SUPPORTED"
+        if tokens_only and cost_of(model, 1, 1, self._gateway.prices) is None:
+            raise _CannotStart(
+                "budget",
+                f"{name} reports only tokens, so a budget needs a model with a known price. "
+                f"Name one with --proposer-model, or give --price {model or 'MODEL'}=IN/OUT.",
+            )
+        return left * request.budget_share
+
+    def _open_ticket(self, request: Request, login: Login) -> Ticket:
+        """The agent's keys replace all of their provider's, so that no key goes to another's URL."""
+        environ = dict(request.env)
+        for provider in PROVIDERS.values():
+            names = (*provider.url_variables, *provider.key_variables)
+            if not login.keys or any(name in login.keys for name in names):
+                environ |= dict.fromkeys(names, "")
+        environ |= {**login.env, **login.keys} if login.keys else {}
+        return self._gateway.open(
+            request.role, replay_key=request.replay_key, models=request.models, environ=environ
+        )
+
+    def _drive(
+        self, name: str, driver: Agent, request: Request, setting: Setting, ticket: Ticket
+    ) -> tuple[Trajectory, Metering]:
+        launch = driver.launch(request, setting)
+        home = Home(setting.home, setting.login, launch)
+        follower = Follower(driver, request, home, lambda: False)
+        transcript = follower.transcript
+        try:
+            with self._sandbox.start(self._command(request, setting, launch, home, ticket)) as process:
+                finished = follower.follow(process, _secrets(setting))
+        finally:
+            metering = ticket.close()
+            if ticket.env:
+                usage = Usage.of(metering.calls)
+            elif (usage := own_usage(transcript, setting.model, self._gateway.prices)).calls:
+                self._gateway.budget.charge(request.role, usage)
+        stop, error = stop_of(transcript, finished, follower.ended_for, metering.refusal)
+        turns = transcript.turns()
+        called = [call.model for call in metering.calls if call.model]
+        return Trajectory(
+            agent=name,
+            model=transcript.model or setting.model or (called[-1] if called else None),
+            session_id=transcript.session_id,
+            turns=turns,
+            final_text=turns[-1].text if turns else "",
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cost_usd=usage.cost_usd,
+            ms=finished.ms,
+            stop_reason=stop,
+            error=f"{error} {driver.sign_in}" if stop == "auth" else error,
+        ), metering
+
+    def _command(
+        self, request: Request, setting: Setting, launch: Launch, home: Home, ticket: Ticket
+    ) -> Command:
+        env = {**without_keys(request.env), **setting.login.env, **launch.env, **setting.access}
+        path = env.get("PATH") or self._sandbox.env.get("PATH", os.defpath)
+        env |= {"HOME": str(home.folder), "PATH": f"{home.folder / 'bin'}{os.pathsep}{path}"}
+        read = [request.cwd, *request.read, *home.links.values(), *launch.read]
+        read += own_install() if request.commands else []
+        read += [folder for server in setting.servers.values() for folder in self._install_of(server, path)]
+        return Command(
+            argv=launch.argv,
+            cwd=request.cwd,
+            env=env,
+            unset=[name for name in ELSEWHERE if name not in launch.env],
+            read=read,
+            write=[
+                home.folder,
+                *request.write,
+                *([request.cwd] if request.writable and request.tools else []),
+            ],
+            stdin=launch.stdin.encode(errors="replace"),
+            timeout_sec=request.timeout_sec,
+            waited_sec=ticket.waited_sec,
+        )
+
+    def _install_of(self, server: McpServer, path: str) -> list[Path]:
+        """Its program, and a script that the program is given."""
+        programs = filter(
+            None, [shutil.which(server.command, path=path), *filter(os.path.isfile, server.args)]
+        )
+        needed = {
+            Path(each) for program in programs for each in self._sandbox.installs.needed_by(program, path)
+        }
+        return [each for each in needed if not any(map(each.is_relative_to, self._sandbox.hidden))]
+
+
+def _find(name: str, driver: Agent, request: Request, environ: Mapping[str, str]) -> tuple[str, Login]:
+    program = (
+        shutil.which(request.binary, path=environ.get("PATH")) if request.binary else driver.program(environ)
+    )
+    if program is None:
+        raise _CannotStart(
+            "error", f"{request.binary or name} is not installed. Install it with: {driver.install}"
+        )
+    try:
+        login = driver.login(environ)
+    except EvolverError as error:
+        raise _CannotStart("auth", str(error)) from None
+    if login is None:
+        raise _CannotStart("auth", f"{name} is not logged in. {driver.sign_in}")
+    return os.path.abspath(program), login
+
+
+def _servers(
+    name: str, driver: Agent, request: Request, environ: Mapping[str, str]
+) -> Mapping[str, McpServer]:
+    if request.user_setup:
+        return driver.mcp_servers(environ, None)
+    return find_docs_servers(name, environ, request.docs_servers) if request.docs_servers else {}
+
+
+def _secrets(setting: Setting) -> list[str]:
+    """Those that the agent holds and could print."""
+    variables = [
+        setting.login.env,
+        *({**server.env, **server.headers} for server in setting.servers.values()),
+    ]
+    return [
+        value.removeprefix("Bearer ")
+        for env in (*variables, setting.access)
+        for name, value in env.items()
+        if any(word in name.upper() for word in ("KEY", "TOKEN", "SECRET", "AUTHORIZATION"))
+    ]
