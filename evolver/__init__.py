@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evolver.api import certify, diff, evolve, forecast, init, status, submit, traces, verify
     from evolver.errors import EvolverError
+    from evolver.suites.grading import grade_suite
+    from evolver.suites.report import GradingReport, SuiteReport
+    from evolver.suites.running import run_suite
     from evolver.types.events import Event
     from evolver.types.history import Certificate, Version
 
@@ -18,6 +21,9 @@ __version__ = "1.0.0"
 _EXPORTS = {
     **dict.fromkeys(["certify", "diff", "evolve", "forecast", "init"], "evolver.api"),
     **dict.fromkeys(["status", "submit", "traces", "verify"], "evolver.api"),
+    "run_suite": "evolver.suites.running",
+    "grade_suite": "evolver.suites.grading",
+    **dict.fromkeys(["GradingReport", "SuiteReport"], "evolver.suites.report"),
     "EvolverError": "evolver.errors",
     "Event": "evolver.types.events",
     "Certificate": "evolver.types.history",
@@ -27,12 +33,16 @@ __all__ = [
     "Certificate",
     "Event",
     "EvolverError",
+    "GradingReport",
+    "SuiteReport",
     "Version",
     "certify",
     "diff",
     "evolve",
     "forecast",
+    "grade_suite",
     "init",
+    "run_suite",
     "status",
     "submit",
     "traces",

@@ -46,6 +46,12 @@ def _judge(means: Means) -> Scorer:
     return RubricScorer(judge, config.eval.rubric, config.run.jobs or JUDGE_JOBS)
 
 
+def _suite(means: Means) -> Scorer:
+    from evolver.scoring.suite import SuiteScorer
+
+    return SuiteScorer(means.config, means.agents, means.sandbox, means.config.run.jobs or JUDGE_JOBS)
+
+
 SCORERS: dict[str, Callable[[Means], Scorer]] = {
     "exact": lambda _: RuleScorer(builtin.exact),
     "contains": lambda _: RuleScorer(any_answer(builtin.contains)),
@@ -56,6 +62,7 @@ SCORERS: dict[str, Callable[[Means], Scorer]] = {
     "f1": lambda _: RuleScorer(any_answer(builtin.token_f1)),
     "json": lambda _: RuleScorer(builtin.by_fields),
     "judge": _judge,
+    "suite": _suite,
 }
 
 

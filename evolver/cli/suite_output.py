@@ -1,0 +1,93 @@
+"""Shows a suite's progress and results in the terminal."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from evolver.cli.progress import show_progress
+from evolver.cli.terminal import print_json, say, table
+from evolver.suites import rendering
+from evolver.suites.report import GradingReport, SuiteReport
+from evolver.types.events import Event, Listener
+
+if TYPE_CHECKING:
+    from evolver.suites.comparing import Comparison
+
+
+@contextlib.contextmanager
+def suite_progress(mode: str) -> Iterator[Listener]:
+    """Adds harness-eval's quiet mode: a dot for each pass, and an x for anything else."""
+    dots = 0
+
+    def listen(event: Event) -> None:
+        nonlocal dots
+        if mode == "quiet" and event.passed is not None:
+            click.echo("." if event.passed else "x", nl=False, err=True)
+            dots += 1
+        shown(event)
+
+    with show_progress(mode) as shown:
+        try:
+            yield listen
+        finally:
+            sys.stderr.write("\n" * bool(dots))
+
+
+def show_report(report: SuiteReport, baseline: SuiteReport | None, form: str) -> None:
+    if form == "json":
+        print_json(rendering.as_json(report, baseline))
+    elif form == "markdown":
+        say(rendering.as_markdown(report, baseline))
+    else:
+        for section in rendering.sections(report, baseline):
+            _heading(section.passed, section.title)
+            rows = [["  ok" if row.met else "  no", *row.columns] for row in section.rows]
+            table(
+                ["", *rendering.heads(baseline)], rows, [None if row.met else "red" for row in section.rows]
+            )
+            for remark in section.remarks:
+                say(f"  {remark}", color="yellow")
+            say()
+        say(rendering.summary(report), bold=True)
+
+
+def show_grading(grading: GradingReport, form: str) -> None:
+    if form == "json":
+        print_json(grading.as_json())
+        return
+    for result in grading.results:
+        _heading(result.passed, f"{result.case_id} @ {result.cell_label} #{result.repetition_index + 1}")
+        for grade in result.expectations:
+            say(f"  {'ok' if grade.passed else 'no'}  {grade.text}", color=None if grade.passed else "red")
+            say(f"      {' '.join(grade.evidence.split())}")
+        if result.grader_error:
+            say(f"  Not graded: {result.grader_error}", color="yellow")
+    ungraded = sum(result.grader_error is not None for result in grading.results)
+    left = f" {ungraded} repetitions could not be graded." * bool(ungraded)
+    say(f"\n{grading.summary.passed} of {grading.summary.total} expectations met.{left}", bold=True)
+
+
+def show_comparison(comparison: "Comparison", form: str) -> None:
+    if form == "json":
+        print_json(comparison.as_json())
+        return
+    rows = [
+        [
+            pair.case_id,
+            pair.cell_label,
+            str(pair.repetition_index + 1),
+            pair.winner or "error",
+            pair.reason[:200],
+        ]
+        for pair in comparison.pairs
+    ]
+    table(["Case", "Cell", "Run", "Winner", "Why"], rows)
+    say(f"\nA is {comparison.a}, and B is {comparison.b}.")
+    say(comparison.statement, bold=True)
+
+
+def _heading(passed: bool, title: str) -> None:
+    say(f"{'PASS' if passed else 'FAIL'}  {title}", color="green" if passed else "red", bold=True)

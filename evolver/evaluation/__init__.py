@@ -1,0 +1,1 @@
+"""Runs a candidate on tasks."""

@@ -1,0 +1,1 @@
+"""Turns outputs into scores."""

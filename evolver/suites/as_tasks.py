@@ -1,0 +1,99 @@
+"""Turns a suite into tasks, so that the agent's own set-up can be evolved against it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from evolver.config import Route
+from evolver.errors import InputError
+from evolver.evaluation.agent_assignment import AS_ROOT, OUTPUTS, Assignment, cannot_bypass
+from evolver.suites.loading import Case, Cell, JudgeConfig, Suite, load_suite
+from evolver.suites.settings import merge
+from evolver.types.base import Json
+from evolver.types.tasks import Task
+from evolver.workspace.files import FOLDER, walk
+
+_SIGNS_OF_RESULTS = (b'"assertionStats"', b'"gradedAt"', b'"referenceTrajectory"')
+
+
+@dataclass(frozen=True)
+class SuiteTasks:
+    tasks: list[Task]
+    files: list[Path]
+    """Those that hold assertions: the suite's own, and stored results of it."""
+    judge: Route
+    agents: list[str]
+    notes: list[str]
+
+
+def suite_tasks(path: Path, harness: Path) -> SuiteTasks:
+    if not harness.is_dir():
+        hint = "Name the folder that holds the CLAUDE.md, skills or plugin."
+        raise InputError(f"With --suite, the harness must be a folder, and {harness} is not.", hint)
+    suite, harness = load_suite(path), harness.resolve()
+    suite.check_ready(os.environ)
+    judge = suite.judge
+    notes = ["Each case runs once for each --repeats. Its `repetitions` and thresholds are for `suite run`."]
+    tasks = [_task(suite, case, cell, harness, judge, notes) for case, cell in suite.pairs()]
+    if len({task.id for task in tasks}) < len(tasks):
+        raise InputError(f"{path}: two pairs of a case and a cell share a name.", "Use no @ in labels.")
+    graded = any(case.expectations for case in suite.cases)
+    judging = merge(judge.agent or suite.agent, "", judge.layers)
+    if graded and judging.options.get("env"):
+        notes.append("The judge keeps its agent and model. Export the variables of its `env` yourself.")
+    own = [file.resolve() for file in suite.files]
+    return SuiteTasks(
+        tasks=tasks,
+        files=sorted({*own, *_results_in(harness), *_results_in(own[0].parent)}),
+        judge=Route(agent=judging.agent, model=judging.options.get("model")) if graded else Route(),
+        agents=list(dict.fromkeys([suite.agent, *[judging.agent] * graded])),
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _task(suite: Suite, case: Case, cell: Cell, harness: Path, judge: JudgeConfig, notes: list[str]) -> Task:
+    expected: dict[str, Json] = {"assertions": case.written, "expectations": case.expectations}
+    if case.expectations and judge.instruction:
+        expected["judge_instruction"] = judge.instruction
+    assignment = _portable(suite.assignment(case, cell), harness, notes)
+    notes += [AS_ROOT] * cannot_bypass(assignment)
+    alone = len(suite.matrix) == 1
+    return Task(
+        id=case.id if alone else f"{case.id}@{cell.label}",
+        input=assignment.model_dump(),
+        expected=expected,
+        metadata={"category": case.category} if case.category else {},
+        group=None if alone else case.id,
+    )
+
+
+def _portable(assignment: Assignment, harness: Path, notes: list[str]) -> Assignment:
+    """Paths into the harness become relative, so that each run finds them in its own copy."""
+
+    def relative(path: str) -> str:
+        real = Path(path).resolve()
+        return str(real.relative_to(harness)) if real.is_relative_to(harness) else path
+
+    options = assignment.with_paths(relative).options
+    for key in ("cwd", *OUTPUTS):
+        if os.path.isabs(options.get(key, "")):
+            notes.append(f"{key} is outside the harness, so it is left out: each run works in its own copy.")
+            del options[key]
+    portable = assignment.model_copy(update={"options": options})
+    for path in portable.paths():
+        if path.is_absolute():
+            notes.append(f"{path} is outside the harness, so it is read-only and does not evolve.")
+    return portable
+
+
+def _results_in(folder: Path) -> list[Path]:
+    """Reports, gradings and envelopes spell the assertions out too."""
+    found = walk(folder, lambda name: name.rpartition("/")[2] in (".git", ".venv", "node_modules", FOLDER))
+    results = []
+    for name, entry in found:
+        if name.endswith((".json", ".jsonl")) and entry.is_file() and os.access(entry, os.R_OK):
+            with open(entry, "rb") as file:
+                head = file.read(8_000_000)
+            if any(sign in head for sign in _SIGNS_OF_RESULTS):
+                results.append(folder / name)
+    return results

@@ -1,0 +1,142 @@
+"""Has a judge pick between two reports' answers, without knowing which is whose."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from evolver.errors import InputError
+from evolver.scoring.judge import Judge, instructions
+from evolver.scoring.replies import json_in
+from evolver.scoring.transcript import TRANSCRIPT_CHARS, ends_of
+from evolver.selection.intervals import paired_delta
+from evolver.suites.files import read_report
+from evolver.suites.judging import open_judge
+from evolver.suites.loading import JudgeConfig
+from evolver.suites.report import CellReport, SuiteReport
+from evolver.suites.stage import Stage, as_finished
+from evolver.suites.view import Camel
+from evolver.types.base import Json
+from evolver.types.history import Delta
+from evolver.types.tasks import Unscored
+
+
+class Pair(Camel):
+    case_id: str
+    cell_label: str
+    repetition_index: int
+    winner: Literal["A", "B", "tie"] | None
+    """None where the judge gave no usable answer."""
+    reason: str
+
+
+class Comparison(Camel):
+    a: str
+    b: str
+    wins_a: int
+    wins_b: int
+    ties: int
+    errors: int
+    unpaired: int
+    """Answers without a counterpart in the other report."""
+    delta: Delta | None
+    """B's share of wins less A's. The interval counts cases, not repetitions."""
+    statement: str
+    pairs: tuple[Pair, ...]
+
+
+@dataclass(frozen=True)
+class _Match:
+    cell: CellReport
+    index: int
+    a: str
+    b: str
+
+
+def compare_reports(stage: Stage, a: Path, b: Path, config: JudgeConfig, at_once: int | None) -> Comparison:
+    reports = read_report(a), read_report(b)
+    matches = _matches(*reports)
+    if not matches:
+        raise InputError(f"{a} and {b} have no answers to the same case.", "Compare two runs of one suite.")
+    judge = open_judge(stage, config, reports[0].adapter)
+    standing = f"{config.instruction}\n\n{instructions('compare.md')}".lstrip()
+    found: dict[int, Pair] = {}
+    stage.tell("progress", "Comparing", done=0, total=len(matches))
+    for batch in as_finished(
+        lambda n: _decide(judge, standing, matches[n]), range(len(matches)), at_once or config.max_concurrent
+    ):
+        found.update(batch)
+        stage.tell("progress", "Comparing", done=len(found), total=len(matches))
+    unpaired = sum(1 for report in reports for _ in report.answered()) - 2 * len(matches)
+    return _sum_up(a, b, [found[n] for n in sorted(found)], unpaired)
+
+
+def _matches(a: SuiteReport, b: SuiteReport) -> list[_Match]:
+    """Cells pair by label, unless each report has only one."""
+    lone = all(len({cell.cell.label for cell in report.cells}) == 1 for report in (a, b))
+
+    def key(cell: CellReport) -> tuple[str, str, str]:
+        return cell.case_id, cell.prompt, "" if lone else cell.cell.label
+
+    others = {key(cell): [run.view for run in cell.repetitions if run.view] for cell in b.cells}
+    matches = []
+    for cell in a.cells:
+        own = [(run.repetition_index, run.view) for run in cell.repetitions if run.view]
+        for (index, view), other in zip(own, others.get(key(cell), ()), strict=False):
+            matches.append(_Match(cell, index, view.final_response, other.final_response))
+    return matches
+
+
+def _decide(judge: Judge, standing: str, match: _Match) -> Pair:
+    def pair(winner: Json, reason: str) -> Pair:
+        case_id, label = match.cell.key
+        return Pair(
+            case_id=case_id, cell_label=label, repetition_index=match.index, winner=winner, reason=reason
+        )
+
+    if match.a == match.b:
+        return pair("tie", "The answers are the same.")
+    planted = [*json_in(match.a), *json_in(match.b)]
+    answers = {"A": ends_of(match.a, TRANSCRIPT_CHARS // 2), "B": ends_of(match.b, TRANSCRIPT_CHARS // 2)}
+    picks = []
+    for first, second in (("A", "B"), ("B", "A")):
+        known = {"prompt": match.cell.prompt, "expectations": match.cell.expectations}
+        material = known | {"first": answers[first], "second": answers[second]}
+        said = judge.ask(standing, material, lambda value: None if value in planted else _read_pick(value))
+        if isinstance(said, Unscored):
+            return pair(None, said.error)
+        picks.append(({"first": first, "second": second}.get(said[0], "tie"), said[1]))
+    if picks[0][0] != picks[1][0]:
+        return pair("tie", "The judge's pick changed with the order.")
+    return pair(picks[0][0], f"With A first: {picks[0][1]}")
+
+
+def _read_pick(value: Json) -> tuple[str, str] | None:
+    winner = str(value.get("winner")).lower() if isinstance(value, dict) else None
+    if winner not in ("first", "second", "tie"):
+        return None
+    return winner, str(value.get("reason", "")).encode(errors="replace").decode()
+
+
+def _sum_up(a: Path, b: Path, pairs: list[Pair], unpaired: int) -> Comparison:
+    count, judged = Counter(pair.winner for pair in pairs), [pair for pair in pairs if pair.winner]
+    won = {side: [float(pair.winner == side) for pair in judged] for side in "AB"}
+    delta = paired_delta(won["B"], won["A"], clusters=[pair.case_id for pair in judged]) if judged else None
+    statement = f"A won {count['A']}, B won {count['B']}, and {count['tie']} tied."
+    if delta:
+        verdict = "B is better" if delta.low > 0 else "A is better" if delta.high < 0 else "Within noise"
+        statement += f" {verdict}: B leads by {delta.mean:+.0%} (95%: {delta.low:+.0%} to {delta.high:+.0%})."
+    statement += f" {count[None]} could not be judged." * bool(count[None])
+    statement += f" {unpaired} had no counterpart." * bool(unpaired)
+    return Comparison(
+        a=str(a),
+        b=str(b),
+        wins_a=count["A"],
+        wins_b=count["B"],
+        ties=count["tie"],
+        errors=count[None],
+        unpaired=unpaired,
+        delta=delta,
+        statement=statement,
+        pairs=tuple(pairs),
+    )

@@ -1,0 +1,177 @@
+"""Builds harness-eval's `EvalRunEnvelope` from a report, and its two projections."""
+
+import hashlib
+import json
+import uuid
+from importlib.metadata import version
+
+from evolver.errors import InputError
+from evolver.scoring.assertions import AssertionResult
+from evolver.scoring.transcript import transcript_of
+from evolver.suites.loading import Suite
+from evolver.suites.reference import expected_calls, made_calls, metrics, wire_form
+from evolver.suites.report import CellReport, Graded, GradingReport, Repetition, SuiteReport
+from evolver.suites.view import View
+from evolver.types.base import Json
+
+_SCHEMA = "1.0"
+_PAIRED = {
+    "exactMatch": "TrajectoryExactMatchInstance",
+    "inOrderMatch": "TrajectoryInOrderMatchInstance",
+    "anyOrderMatch": "TrajectoryAnyOrderMatchInstance",
+    "precision": "TrajectoryPrecisionInstance",
+    "recall": "TrajectoryRecallInstance",
+}
+_MESSAGES = {**_PAIRED, "singleToolUse": "TrajectorySingleToolUseInstance"}
+
+
+def build_envelope(
+    report: SuiteReport, grading: GradingReport | None, suite: Suite | None, *, transcripts: bool = True
+) -> dict[str, Json]:
+    if grading and not grading.is_of(report):
+        raise InputError("The grading belongs to another run than the report.", "Grade this report first.")
+    grades: dict[tuple[str, str], dict[int, Graded]] = {}
+    for result in grading.results if grading else ():
+        grades.setdefault((result.case_id, result.cell_label), {})[result.repetition_index] = result
+    judge = _present(id=grading.judge.id, model=grading.judge.model) if grading else {}
+    cells = []
+    for cell in report.cells:
+        own = grades.get(cell.key, {})
+        runs = [
+            _repetition(cell, run, report.adapter, transcripts)
+            | _outcome(own.get(run.repetition_index), judge)
+            for run in cell.repetitions
+        ]
+        met = all(graded.passed for graded in own.values()) if own else None
+        cells.append(_cell(cell) | _present(outcomePass=met, repetitions=runs))
+    outcomes = [cell["outcomePass"] for cell in cells if "outcomePass" in cell]
+    return _present(
+        schemaVersion=_SCHEMA,
+        runId=str(uuid.uuid4()),
+        startedAt=report.started_at.isoformat(),
+        durationMs=report.duration_ms,
+        suite=_suite(suite) if suite else None,
+        harness={"adapter": report.adapter, "frameworkVersion": f"evolver {version('evolver')}"},
+        summary=_present(
+            cellsTotal=len(cells),
+            cellsPassed=sum(cell.passed for cell in report.cells),
+            behavioralPass=report.passed,
+            outcomePass=all(outcomes) if outcomes else None,
+        ),
+        cells=cells,
+    )
+
+
+def project(envelope: dict[str, Json], projection: str) -> Json:
+    """The envelope itself, or a list of rows."""
+    if projection == "envelope":
+        return envelope
+    runs = [(cell, run) for cell in envelope["cells"] for run in cell["repetitions"]]
+    if projection == "trajectory":
+        return [_dataset_row(cell, run) for cell, run in runs]
+    return [
+        {"messageType": _MESSAGES[key], **_row_key(cell, run), "instance": instance}
+        for cell, run in runs
+        for key, instance in run.get("trajectoryInstances", {}).items()
+    ]
+
+
+def projection_text(projected: Json) -> str:
+    """Rows are JSON Lines."""
+    if isinstance(projected, list):
+        return "".join(f"{json.dumps(row)}\n" for row in projected)
+    return f"{json.dumps(projected, indent=2)}\n"
+
+
+def _present(**fields: Json) -> dict[str, Json]:
+    """The schemas take no null for an optional field."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _suite(suite: Suite) -> Json:
+    content = b"".join(file.read_bytes() for file in suite.files)
+    return {"uri": str(suite.files[0]), "contentHash": hashlib.sha256(content).hexdigest()}
+
+
+def _cell(cell: CellReport) -> dict[str, Json]:
+    return _present(
+        caseId=cell.case_id,
+        category=cell.category,
+        notes=cell.notes,
+        prompt=cell.prompt,
+        expectations=list(cell.expectations) or None,
+        referenceTrajectory=wire_form(expected_calls(cell.reference)) if cell.reference else None,
+        humanRatings=cell.ratings,
+        cellLabel=cell.cell.label,
+        axes=cell.cell.axes,
+        assertionStats=[
+            stat.model_dump(by_alias=True, exclude={"interval"}) for stat in cell.assertion_stats
+        ],
+        adapterErrors=cell.adapter_errors,
+        behavioralPass=cell.passed,
+    )
+
+
+def _repetition(cell: CellReport, run: Repetition, agent: str, transcripts: bool) -> dict[str, Json]:
+    row = _present(
+        repetitionIndex=run.repetition_index,
+        durationMs=run.duration_ms,
+        assertionResults=[_result(result) for result in run.assertion_results],
+        failure=int(not (run.view and run.view.success)),
+        error={"message": run.error.message} if run.error else None,
+    )
+    if not (view := run.view):
+        return row
+    row["trajectory"] = view.as_json() | {"schemaVersion": _SCHEMA}
+    if view.usage.total_cost_usd is None:
+        # The schema wants a number here, so the score beside it says that this one is not a price.
+        row["trajectory"]["usage"]["totalCostUsd"] = 0
+        row["externalScores"] = [{"source": "evolver", "metric": "costKnown", "value": False}]
+    if transcripts:
+        row["artifacts"] = {"transcript": transcript_of(view.trajectory(agent), cell.prompt)}
+    row["evaluationInstance"] = {"prompt": {"text": cell.prompt}, "response": {"text": view.final_response}}
+    row["latencySeconds"] = view.usage.duration_ms / 1000
+    return row | _against_reference(cell, view)
+
+
+def _against_reference(cell: CellReport, view: View) -> dict[str, Json]:
+    if not (cell.reference and cell.reference.steps):
+        return {}
+    made, expected = made_calls(view, cell.reference), expected_calls(cell.reference)
+    alone = {"predictedTrajectory": wire_form(made)}
+    pair = alone | {"referenceTrajectory": wire_form(expected)}
+    return {
+        "trajectoryInstances": dict.fromkeys(_PAIRED, pair) | {"singleToolUse": alone},
+        "harnessMetrics": metrics(made, expected),
+    }
+
+
+def _result(result: AssertionResult) -> Json:
+    children = [_result(child) for child in result.children] or None
+    return _present(**result.model_dump(exclude={"children"}), children=children)
+
+
+def _outcome(graded: Graded | None, judge: Json) -> dict[str, Json]:
+    if graded is None:
+        return {}
+    grades, summary = [grade.model_dump() for grade in graded.expectations], graded.summary.as_json()
+    return {
+        "outcomeGrades": _present(
+            judge=judge, expectations=grades, summary=summary, error=graded.grader_error
+        )
+    }
+
+
+def _row_key(cell: Json, run: Json) -> dict[str, Json]:
+    return {"caseId": cell["caseId"], "repetitionIndex": run["repetitionIndex"]}
+
+
+def _dataset_row(cell: Json, run: Json) -> Json:
+    return _row_key(cell, run) | _present(
+        prompt=cell["prompt"],
+        response=run.get("trajectory", {}).get("finalResponse"),
+        evaluationInstance=run.get("evaluationInstance"),
+        latencySeconds=run.get("latencySeconds", run["durationMs"] / 1000),
+        failure=run["failure"],
+        humanRatings=cell.get("humanRatings"),
+    )

@@ -1,0 +1,182 @@
+"""Grades the expectations of each repetition in a report."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias, Unpack
+
+from evolver.errors import BudgetSpent, InputError
+from evolver.options import Place
+from evolver.scoring.expectations import Grade, grade_expectations, read_grades
+from evolver.scoring.spot import Spot
+from evolver.scoring.transcript import transcript_of
+from evolver.suites import files
+from evolver.suites.judging import JudgeFunction, choose_judge, open_judge
+from evolver.suites.loading import JudgeConfig
+from evolver.suites.report import CellReport, Graded, GradingReport, JudgeName, SuiteReport, Tally
+from evolver.suites.stage import Stage, SuiteOptions, as_finished, open_stage
+from evolver.suites.view import View
+from evolver.types.base import now
+from evolver.types.events import Listener, ignore
+
+_Grader: TypeAlias = Callable[[str, str, list[str]], list[Grade] | str]
+"""Text says why there are no grades."""
+_Key: TypeAlias = tuple[str, str, int]
+
+
+@dataclass(frozen=True)
+class GradePlan:
+    report: SuiteReport
+    judge: JudgeConfig
+    source: Path | None = None
+    output: Path | None = None
+    max_concurrent: int | None = None
+    expectations: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By case id, in place of the report's."""
+    function: JudgeFunction | None = None
+    resume: bool = False
+
+    def expected(self, cell: CellReport) -> list[str]:
+        return list(self.expectations.get(cell.case_id, cell.expectations))
+
+
+def grade_suite(
+    report: SuiteReport | Place,
+    *,
+    judge: JudgeFunction | None = None,
+    config: Place | None = None,
+    suite: Place | None = None,
+    model: str | None = None,
+    output: Place | None = None,
+    max_concurrent: int | None = None,
+    on_event: Listener = ignore,
+    **options: Unpack[SuiteOptions],
+) -> GradingReport:
+    """Grades a report with the function `judge`, or else with the agent that `config` or `suite` names."""
+    chosen = choose_judge(Path(config) if config else None, Path(suite) if suite else None, model=model)
+    source = None if isinstance(report, SuiteReport) else Path(report)
+    stored = report if isinstance(report, SuiteReport) else files.read_report(Path(report))
+    plan = GradePlan(stored, chosen, source, Path(output) if output else None, max_concurrent, function=judge)
+    with open_stage(options, on_event) as stage:
+        return grade_plan(stage, plan)
+
+
+def grade_plan(stage: Stage, plan: GradePlan) -> GradingReport:
+    answered = _gradable(plan)
+    files.check_output(plan.output, [plan.source])
+    name, grader = _function_grader(plan.function) if plan.function else _agent_grader(stage, plan)
+    # Until it is graded a repetition holds an error, so that a file left by a stop passes nothing.
+    results = {key: _result(cell, key[2], "Not graded yet.", 0) for key, (cell, _) in answered.items()}
+    kept = _kept(plan, name, answered) if plan.resume else {}
+    results |= kept
+
+    def grade(key: _Key) -> Graded:
+        (cell, view), began = answered[key], time.monotonic()
+        transcript = transcript_of(view.trajectory(plan.report.adapter), cell.prompt)
+        return _result(
+            cell, key[2], grader(cell.prompt, transcript, plan.expected(cell)), time.monotonic() - began
+        )
+
+    done, waiting = len(kept), [key for key in answered if key not in kept]
+    stage.tell("progress", "Grading", done=done, total=len(answered))
+    grading = _grading(plan, name, results)
+    for batch in as_finished(grade, waiting, plan.max_concurrent or plan.judge.max_concurrent):
+        results.update(batch)
+        grading, done = _grading(plan, name, results), done + len(batch)
+        if plan.output:
+            files.write(plan.output, grading)
+        for _, result in batch:
+            _announce(stage, result)
+        stage.tell("progress", "Grading", done=done, total=len(answered))
+    return grading
+
+
+def _gradable(plan: GradePlan) -> dict[_Key, tuple[CellReport, View]]:
+    cells = plan.report.cells
+    for case_id in plan.expectations:
+        Spot(case_id, "--expectations").choice(dict.fromkeys(cell.case_id for cell in cells))
+    if not any(map(plan.expected, cells)):
+        raise InputError("No case in the report has expectations.", "Add some, or give --expectations FILE.")
+    found = {(*cell.key, n): (cell, view) for cell, n, view in plan.report.answered() if plan.expected(cell)}
+    if not found:
+        raise InputError("No repetition of a case with expectations finished.", "Run the suite again.")
+    return found
+
+
+def _kept(
+    plan: GradePlan, judge: JudgeName, answered: Mapping[_Key, tuple[CellReport, View]]
+) -> dict[_Key, Graded]:
+    if plan.output is None:
+        raise InputError("--resume needs the grading to go on with.", "Name it with --output.")
+    earlier = files.read_grading(plan.output) if plan.output.exists() else None
+    if not earlier or (earlier.source_digest, earlier.judge) != (plan.report.digest(), judge):
+        return {}
+    return {
+        key: result
+        for result in earlier.results
+        if (key := (result.case_id, result.cell_label, result.repetition_index)) in answered
+        and [grade.text for grade in result.expectations] == plan.expected(answered[key][0])
+    }
+
+
+def _agent_grader(stage: Stage, plan: GradePlan) -> tuple[JudgeName, _Grader]:
+    judge = open_judge(stage, plan.judge, plan.report.adapter)
+
+    def grade(prompt: str, transcript: str, expectations: list[str]) -> list[Grade] | str:
+        grades = grade_expectations(judge, transcript, expectations, plan.judge.instruction)
+        if isinstance(grades, list):
+            return grades
+        if grades.cause == "budget":
+            raise BudgetSpent(grades.error, "With --output, grades are kept, and --resume does the rest.")
+        return grades.error
+
+    agent = judge.route.agent
+    return JudgeName(id=f"evolver/{agent}", model=judge.route.model, adapter=agent), grade
+
+
+def _function_grader(function: JudgeFunction) -> tuple[JudgeName, _Grader]:
+    def grade(prompt: str, transcript: str, expectations: list[str]) -> list[Grade] | str:
+        try:
+            answer = function(prompt, transcript, list(expectations))
+        except Exception as error:
+            return f"The judge raised {error!r}."
+        wrong = f'The judge gave {answer!r:.200}, not {{"passed", "evidence"}} for each expectation.'
+        return read_grades(answer, expectations) or wrong
+
+    return JudgeName(id=f"python/{getattr(function, '__name__', 'function')}"), grade
+
+
+def _result(cell: CellReport, index: int, found: list[Grade] | str, seconds: float) -> Graded:
+    grades = () if isinstance(found, str) else tuple(found)
+    return Graded(
+        case_id=cell.case_id,
+        cell_label=cell.cell.label,
+        repetition_index=index,
+        prompt=cell.prompt,
+        expectations=grades,
+        summary=Tally.of(grades),
+        grader_error=found if isinstance(found, str) else None,
+        duration_ms=round(seconds * 1000),
+    )
+
+
+def _grading(plan: GradePlan, judge: JudgeName, results: Mapping[_Key, Graded]) -> GradingReport:
+    return GradingReport(
+        graded_at=now(),
+        source_report=str(plan.source or ""),
+        source_digest=plan.report.digest(),
+        judge=judge,
+        results=tuple(results.values()),
+        summary=Tally.of(grade for result in results.values() for grade in result.expectations),
+    )
+
+
+def _announce(stage: Stage, result: Graded) -> None:
+    outcome = (
+        "not graded" if result.grader_error else f"{result.summary.passed} of {result.summary.total} met"
+    )
+    name = f"{result.case_id} @ {result.cell_label} #{result.repetition_index + 1}"
+    stage.tell("note", f"{name}: {outcome}", passed=result.passed)
+    for grade in result.expectations:
+        stage.tell("detail", f"  {'ok  ' if grade.passed else 'FAIL'} {grade.text}: {grade.evidence}")

@@ -1,0 +1,82 @@
+"""Chains run, grade and envelope, as a suite's `pipeline:` block lays them out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evolver.errors import InputError
+from evolver.scoring.spot import Spot
+from evolver.suites import files
+from evolver.suites.envelope import build_envelope, project, projection_text
+from evolver.suites.grading import GradePlan, grade_plan
+from evolver.suites.judging import open_judge
+from evolver.suites.loading import Suite
+from evolver.suites.report import GradingReport, SuiteReport
+from evolver.suites.running import DEFAULT_CONCURRENT, RunPlan, run_plan
+from evolver.suites.stage import Stage
+from evolver.types.base import Json
+
+
+@dataclass
+class Outcome:
+    """Of the steps that ran."""
+
+    report: SuiteReport | None = None
+    grading: GradingReport | None = None
+    written: dict[str, Path] = field(default_factory=dict)
+    failed_step: str | None = None
+
+
+def run_pipeline(
+    stage: Stage, suite: Suite, only: Sequence[str], overrides: Mapping[str, Mapping[str, Json]], resume: bool
+) -> Outcome:
+    """Stops at the first step that fails. `overrides` are laid over each step's settings."""
+    if not suite.pipeline:
+        hint = "Add one, for example: pipeline: {run: {}, grade: {}, envelope: {}}"
+        raise InputError(f"{suite.files[0]} has no `pipeline:` block.", hint)
+    chosen = [Spot(name, "--steps").choice(suite.pipeline) for name in only] or list(suite.pipeline)
+    settings = {name: {**step, **overrides.get(name, {})} for name, step in suite.pipeline.items()}
+    steps = {name: step for name, step in settings.items() if name in chosen}
+    stored = settings.get("run", {}).get("output", suite.files[0].with_name("report.json"))
+    outcome = Outcome()
+    if "grade" in steps:
+        open_judge(stage, suite.judge, suite.agent)  # Before the run is paid for.
+    for n, step in enumerate(steps.values()):
+        files.check_output(step["output"], [*suite.files, *[s["output"] for s in steps.values()][:n]])
+
+    if run := steps.get("run"):
+        at_once = run.get("maxConcurrent", DEFAULT_CONCURRENT)
+        outcome.report = run_plan(stage, RunPlan(suite, run["output"], at_once, resume=resume))
+        outcome.written["run"] = run["output"]
+        outcome.failed_step = None if outcome.report.passed else "run"
+    if (grade := steps.get("grade")) and not outcome.failed_step:
+        source = grade.get("input", stored)
+        report, at_once = files.read_report(source), grade.get("maxConcurrent")
+        plan = GradePlan(report, suite.judge, source, grade["output"], at_once, resume=resume)
+        outcome.grading = grade_plan(stage, plan)
+        outcome.written["grade"] = grade["output"]
+        outcome.failed_step = None if outcome.grading.passed else "grade"
+    if (export := steps.get("envelope")) and not outcome.failed_step:
+        report = files.read_report(export.get("report", stored))
+        grading = files.read_grading(export["grading"]) if "grading" in export else outcome.grading
+        grading = grading or stored_grading(report, settings.get("grade", {}).get("output"))
+        envelope = build_envelope(report, grading, suite, transcripts=not export.get("noTranscript"))
+        files.write(
+            export["output"], projection_text(project(envelope, export.get("projection", "envelope")))
+        )
+        outcome.written["envelope"] = export["output"]
+        outcome.failed_step = None if report.passed else "envelope"
+    return outcome
+
+
+def stored_grading(report: SuiteReport, path: Path | None) -> GradingReport | None:
+    """The grading that an earlier pipeline left, unless it is of another run."""
+    grading = files.read_grading(path) if path and path.is_file() else None
+    return grading if grading and grading.is_of(report) else None
+
+
+def configured_grading(report: SuiteReport, suite: Suite | None) -> GradingReport | None:
+    steps = (suite and suite.pipeline) or {}
+    return stored_grading(
+        report, steps.get("envelope", {}).get("grading") or steps.get("grade", {}).get("output")
+    )

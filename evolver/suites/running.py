@@ -1,0 +1,228 @@
+"""Runs a suite: each case, in each cell of the matrix, as often as it asks."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Unpack
+
+from evolver.errors import BudgetSpent, EvolverError, InputError
+from evolver.evaluation.agent_assignment import AS_ROOT, OUTPUTS, cannot_bypass, hit_own_limit, request_for
+from evolver.options import Place
+from evolver.suites import files
+from evolver.suites.loading import Case, Cell, Suite, load_suite
+from evolver.suites.otlp import trace_name, trace_of
+from evolver.suites.report import AdapterResult, CellReport, Crash, Repetition, SuiteReport
+from evolver.suites.stage import Stage, SuiteOptions, as_finished, open_stage
+from evolver.suites.tally import fingerprint, tally_cell
+from evolver.suites.view import View
+from evolver.types.agents import Trajectory
+from evolver.types.events import Listener, ignore
+
+DEFAULT_CONCURRENT = 4
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    suite: Suite
+    output: Path | None = None
+    max_concurrent: int = DEFAULT_CONCURRENT
+    otel_output: Path | None = None
+    resume: bool = False
+
+
+def run_suite(
+    suite: Place,
+    *,
+    output: Place | None = None,
+    adapter: str | None = None,
+    max_concurrent: int = DEFAULT_CONCURRENT,
+    otel_output: Place | None = None,
+    resume: bool = False,
+    on_event: Listener = ignore,
+    **options: Unpack[SuiteOptions],
+) -> SuiteReport:
+    """Runs a suite's file or folder.
+
+    `output` is rewritten as repetitions finish, and `resume` runs only those that it lacks.
+    """
+    plan = RunPlan(
+        load_suite(Path(suite), adapter),
+        Path(output) if output else None,
+        max_concurrent,
+        Path(otel_output) if otel_output else None,
+        resume,
+    )
+    with open_stage(options, on_event) as stage:
+        return run_plan(stage, plan)
+
+
+def run_plan(stage: Stage, plan: RunPlan) -> SuiteReport:
+    _check(stage, plan)
+    ledger = _Ledger(plan.suite, stage.sandbox.confined)
+    if plan.resume and plan.output and plan.output.exists():
+        ledger.take_over(files.read_report(plan.output))
+        stage.tell("note", f"Kept {ledger.done} finished repetitions from {plan.output}.")
+    slots = ledger.missing()
+    total = ledger.done + len(slots)
+    stage.tell("progress", "Running", done=ledger.done, total=total)
+    with _keeping(ledger, plan.output):
+        for batch in as_finished(lambda slot: _run_one(stage, plan, slot), slots, plan.max_concurrent):
+            for slot, run in batch:
+                ledger.add(slot.case, slot.cell, run)
+            if plan.output:
+                files.write(plan.output, ledger.report())
+            for slot, run in batch:
+                _announce(stage, slot, run)
+            stage.tell("progress", "Running", done=ledger.done, total=total)
+    report = ledger.report()
+    if plan.output:
+        files.write(plan.output, report)
+    return report
+
+
+def _check(stage: Stage, plan: RunPlan) -> None:
+    suite = plan.suite
+    if plan.resume and not plan.output:
+        raise InputError("--resume needs the report to go on with.", "Name it with --output.")
+    suite.check_ready(stage.environ)
+    assignments = [suite.assignment(*pair) for pair in suite.pairs()]
+    for assignment in {json.dumps(each.options): each for each in assignments}.values():
+        stage.check_agent(assignment)
+        for path in assignment.paths(*OUTPUTS):
+            path.touch()  # The sandbox can allow only a file that exists.
+    files.check_output(plan.output, suite.files)
+    if plan.otel_output:
+        files.make_folder(plan.otel_output)
+    if not stage.sandbox.confined:
+        stage.tell("warning", "The agent runs unconfined: it can read and change whatever you can.")
+    if any(map(cannot_bypass, assignments)):
+        stage.tell("warning", AS_ROOT)
+
+
+@dataclass(frozen=True)
+class _Slot:
+    case: Case
+    cell: Cell
+    index: int
+
+
+class _Ledger:
+    """The repetitions so far."""
+
+    def __init__(self, suite: Suite, confined: bool) -> None:
+        self._suite, self._confined = suite, confined
+        self._started_at, self._began = datetime.now(UTC), time.monotonic()
+        self._runs: dict[tuple[str, str], dict[int, Repetition]] = {
+            (case.id, cell.label): {} for case, cell in suite.pairs()
+        }
+        self._tallies: dict[tuple[str, str], CellReport] = {}
+
+    @property
+    def done(self) -> int:
+        return sum(map(len, self._runs.values()))
+
+    def add(self, case: Case, cell: Cell, run: Repetition) -> None:
+        self._runs[case.id, cell.label][run.repetition_index] = run
+        self._tallies.pop((case.id, cell.label), None)
+
+    def missing(self) -> list[_Slot]:
+        return [
+            _Slot(case, cell, index)
+            for case, cell in self._suite.pairs()
+            for index in range(case.repetitions)
+            if index not in self._runs[case.id, cell.label]
+        ]
+
+    def take_over(self, earlier: SuiteReport) -> None:
+        """Checks the kept runs against today's assertions. Those lost to the provider run again."""
+        self._began -= earlier.duration_ms / 1000
+        self._confined = self._confined and bool(earlier.confined)
+        before = {(cell.key, cell.fingerprint): cell.repetitions for cell in earlier.cells}
+        for case, cell in self._suite.pairs():
+            for run in before.get(((case.id, cell.label), fingerprint(self._suite, case, cell)), ()):
+                lost = run.view is None and (run.error is None or run.error.cause in ("auth", "provider"))
+                if run.repetition_index < case.repetitions and not lost:
+                    self.add(case, cell, _checked(run, case, self._suite.agent))
+
+    def report(self) -> SuiteReport:
+        for case, cell in self._suite.pairs():
+            if (key := (case.id, cell.label)) not in self._tallies:
+                self._tallies[key] = tally_cell(self._suite, case, cell, self._runs[key].values())
+        return SuiteReport(
+            started_at=self._started_at,
+            duration_ms=round((time.monotonic() - self._began) * 1000),
+            adapter=self._suite.agent,
+            confined=self._confined,
+            cells=tuple(self._tallies[key] for key in self._runs),
+        )
+
+
+@contextlib.contextmanager
+def _keeping(ledger: _Ledger, output: Path | None) -> Iterator[None]:
+    """On any stop, stores what has finished, even where no file was asked for, and says how to go on."""
+    try:
+        yield
+    except (KeyboardInterrupt, EvolverError) as stop:
+        if not ledger.done:
+            raise
+        path = output or Path(f"suite-report-{datetime.now():%Y%m%d-%H%M%S}.json")
+        files.write(path, ledger.report())
+        advice = (
+            f"{ledger.done} finished repetitions are kept. To run the rest, add: --output {path} --resume"
+        )
+        if isinstance(stop, EvolverError):
+            raise type(stop)(stop.message, f"{stop.hint}\n{advice}".strip()) from None
+        stop.add_note(advice)
+        raise
+
+
+def _run_one(stage: Stage, plan: RunPlan, slot: _Slot) -> Repetition:
+    assignment = plan.suite.assignment(slot.case, slot.cell)
+    request = request_for(assignment, Path.cwd(), stage.environ, confined=stage.sandbox.confined)
+    found, metering = stage.agents.metered(assignment.agent, request)
+    if metering.refusal and metering.refusal.kind == "price":
+        raise InputError(metering.refusal.message)
+    counts = found.stop_reason == "done" or hit_own_limit(assignment, found, metering)
+    if found.stop_reason == "budget" and not counts:
+        raise BudgetSpent(found.error or "The budget is spent.", "Raise --budget.")
+    trajectory = Trajectory.model_validate(stage.masked(found.model_dump(), assignment))
+    run = Repetition(
+        repetition_index=slot.index, duration_ms=round(trajectory.ms), cost_usd=trajectory.cost_usd
+    )
+    if not counts:
+        crash = Crash(message=trajectory.error or trajectory.stop_reason, cause=trajectory.stop_reason)
+        return run.model_copy(update={"error": crash})
+    view = View.of(trajectory, str(request.cwd))
+    if plan.otel_output:
+        labels = {"evolver.case": slot.case.id, "evolver.cell": slot.cell.label}
+        trace = trace_of(view, assignment.agent, assignment.prompt, time.time_ns(), labels)
+        files.write(
+            plan.otel_output / trace_name(slot.case.id, slot.cell.label, slot.index), json.dumps(trace)
+        )
+    return _checked(
+        run.model_copy(update={"adapter_result": AdapterResult(view=view)}), slot.case, assignment.agent
+    )
+
+
+def _checked(run: Repetition, case: Case, agent: str) -> Repetition:
+    if run.view is None:
+        return run
+    trajectory = run.view.trajectory(agent)
+    results = tuple(assertion.check(trajectory) for assertion in case.assertions)
+    return run.model_copy(update={"assertion_results": results})
+
+
+def _announce(stage: Stage, slot: _Slot, run: Repetition) -> None:
+    outcome = "crashed" if run.error else "passed" if run.passed else "failed"
+    name = f"{slot.case.id} @ {slot.cell.label} #{slot.index + 1}"
+    stage.tell("note", f"{name}: {outcome} in {run.duration_ms / 1000:.1f} s", passed=run.passed)
+    if run.error:
+        stage.tell("detail", f"  {run.error.message}")
+    for result in run.assertion_results:
+        stage.tell(
+            "detail", f"  {'ok  ' if result.passed else 'FAIL'} {result.description}: {result.details}"
+        )
