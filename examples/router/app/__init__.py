@@ -1,0 +1,1 @@
+"""Routes a bank's support tickets to teams."""
