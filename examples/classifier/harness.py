@@ -62,7 +62,7 @@ def vote(matches, weights, config, trace):
 
 
 def ask(message, matches, config, trace):
-    """The model chooses among the labels, or a shortlist of the closest, after seeing the closest examples."""
+    """The model sees the closest examples, and chooses among the labels or a shortlist of the closest."""
     prompt = config["prompt"]
     labels = list(dict.fromkeys(match["label"] for match in matches))
     offered = labels[: prompt["shortlist"]] if prompt["shortlist"] else sorted(labels)
