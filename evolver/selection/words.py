@@ -11,7 +11,7 @@ from evolver.types.base import Json
 Words: TypeAlias = tuple[str, ...]
 
 # Any run of backslashes opens an escape, so that text reads alike however often it was escaped.
-_ESCAPE = re.compile(r"\\+(?:u([\da-fA-F]{4})|x([\da-fA-F]{2})|U(000[\da-fA-F]{5})|[bfnrtv]?)")
+_ESCAPE = re.compile(r"\\+(?:u([\da-fA-F]{4})|x([\da-fA-F]{2})|U(000[\da-fA-F]{5})|(?i:[bfnrtv])?)")
 # Thai, Japanese and Chinese put no spaces between words, so each character stands for one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")

@@ -1,0 +1,247 @@
+"""Races, evaluating everything and GEPA, in a simulated world where the true gain is known.
+
+No model and no harness runs. The simulated proposer learns nothing from traces, so this measures
+selection alone. Needs the `gepa` package, which is in the dev group.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, takewhile
+
+import numpy as np
+
+from evolver.selection.certificate import judge_test
+from evolver.selection.intervals import Values, differences, rate_interval
+from evolver.selection.quantiles import normal_quantile
+from evolver.selection.race import RunMore, Standings, decide, decide_in_full, race_order
+
+TASKS = 600
+SEARCH, VALIDATION, TEST = range(240), range(240, 420), range(420, 600)
+OPEN = len(SEARCH) + len(VALIDATION)
+TASK_RUNS = 6000
+PROPOSALS = 30
+FEW_TEST_TASKS = 20
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    skill: float
+    luck: Values
+    scores: Values
+
+
+class World:
+    """With one seed, every method meets the same tasks and the same changes in skill."""
+
+    def __init__(self, seed: int, *, skill_moves: bool = True) -> None:
+        self.seed = seed
+        self.skill_moves = skill_moves
+        self.random = np.random.default_rng(seed)
+        self.difficulty = self.random.normal(0, 1.5, TASKS)
+        self.versions: list[Version] = []
+        self.baseline = self._add(0.0, self.random.logistic(size=TASKS))
+
+    def propose(self, parent: Version) -> Version:
+        luck = parent.luck.copy()
+        redrawn = self.random.choice(TASKS, TASKS // 4, replace=False)
+        luck[redrawn] = self.random.logistic(size=len(redrawn))
+        kind = self.random.random()
+        mean, spread = (0.25, 0.15) if kind < 0.25 else (0.0, 0.05) if kind < 0.70 else (-0.4, 0.3)
+        return self._add(parent.skill + self.random.normal(mean, spread) * self.skill_moves, luck)
+
+    def true_gain(self, version: Version) -> float:
+        now, before = (1 / (1 + np.exp(self.difficulty - skill)) for skill in (version.skill, 0.0))
+        return float((now - before).mean())
+
+    def _add(self, skill: float, luck: Values) -> Version:
+        scores = (skill - self.difficulty + luck > 0).astype(float)
+        self.versions.append(Version(len(self.versions), skill, luck, scores))
+        return self.versions[-1]
+
+
+@dataclass(frozen=True)
+class Step:
+    best: Version
+    task_runs: int
+    """All that were paid for so far, the baseline's too."""
+
+
+Judge = Callable[[World, Version, Version], tuple[bool, int]]
+
+
+def race(world: World, candidate: Version, incumbent: Version) -> tuple[bool, int]:
+    """Whether it is promoted, and the task runs paid for, with those started ahead of a decision."""
+    apart = differences(candidate.scores, incumbent.scores)
+    known = {str(task): score for task, score in enumerate(incumbent.scores[:OPEN].tolist())}
+    search, validation = (
+        apart[list(map(int, race_order(list(map(str, split)), world.seed, f"v{candidate.number}", known)))]
+        for split in (SEARCH, VALIDATION)
+    )
+    paid_search = paid_validation = 0
+    step = decide(Standings(search[:0], validation[:0], len(search), len(validation)))
+    while isinstance(step, RunMore):
+        paid_search = max(paid_search, step.ahead_search)
+        paid_validation = max(paid_validation, step.ahead_validation)
+        so_far = search[: step.search], validation[: step.validation]
+        step = decide(Standings(*so_far, len(search), len(validation)))
+    return step.promoted, paid_search + paid_validation
+
+
+def evaluate_everything(world: World, candidate: Version, incumbent: Version) -> tuple[bool, int]:
+    """The higher mean over all search and validation tasks wins, as with `--split none`."""
+    apart = differences(candidate.scores, incumbent.scores)[:OPEN]
+    return decide_in_full(Standings(apart, apart[:0], OPEN, 0), split=False).promoted, OPEN
+
+
+def evolve(world: World, judge: Judge) -> Iterator[Step]:
+    best, task_runs = world.baseline, OPEN
+    while True:
+        candidate = world.propose(best)
+        promoted, paid = judge(world, candidate, best)
+        best, task_runs = candidate if promoted else best, task_runs + paid
+        yield Step(best, task_runs)
+
+
+def search_with(judge: Judge, seed: int) -> dict[str, float]:
+    world = World(seed)
+    search = evolve(world, judge)
+    steps = list(islice(search, PROPOSALS))
+    last = steps[-1]
+    steps += takewhile(lambda step: step.task_runs <= TASK_RUNS, search)
+
+    def gain_within(task_runs: int) -> float:
+        return world.true_gain([step for step in steps if step.task_runs <= task_runs][-1].best)
+
+    def covers(tasks: int) -> bool:
+        delta = judge_test(last.best.scores[TEST[:tasks]], world.baseline.scores[TEST[:tasks]], 1).delta
+        return delta.low <= world.true_gain(last.best) <= delta.high
+
+    return {
+        "gain": gain_within(TASK_RUNS),
+        "gain with certificate": gain_within(TASK_RUNS - 2 * len(TEST)),
+        "proposals": sum(step.task_runs <= TASK_RUNS for step in steps),
+        "gain in proposals": world.true_gain(last.best),
+        "runs in proposals": last.task_runs,
+        "covered": covers(len(TEST)),
+        "covered by few": covers(FEW_TEST_TASKS),
+    }
+
+
+def search_in_noise(seed: int) -> dict[str, float]:
+    world = World(seed, skill_moves=False)
+    *_, last = islice(evolve(world, race), PROPOSALS)
+    best, baseline = last.best.scores, world.baseline.scores
+    return {
+        "proven": judge_test(best[TEST], baseline[TEST], 1).proven,
+        "looks better": best[:OPEN].mean() > baseline[:OPEN].mean(),
+    }
+
+
+class Silence:
+    def log(self, message: str) -> None:
+        """GEPA's logger."""
+
+
+def search_with_gepa(seed: int) -> dict[str, float]:
+    from gepa import optimize_anything as gepa
+
+    world = World(seed)
+    task_runs = 0
+    validated_at: dict[str, int] = {}
+
+    def evaluate(candidate: dict[str, str], example: int) -> float:
+        nonlocal task_runs
+        task_runs += 1
+        if example in VALIDATION:
+            validated_at[candidate["version"]] = task_runs
+        return float(world.versions[int(candidate["version"])].scores[example])
+
+    def propose(candidate: dict[str, str], *_: object) -> dict[str, str]:
+        return {"version": str(world.propose(world.versions[int(candidate["version"])]).number)}
+
+    config = gepa.GEPAConfig(
+        engine=gepa.EngineConfig(seed=seed, max_metric_calls=TASK_RUNS, parallel=False),
+        reflection=gepa.ReflectionConfig(reflection_lm=None, custom_candidate_proposer=propose),
+        tracking=gepa.TrackingConfig(logger=Silence()),
+    )
+    result = gepa.optimize_anything(
+        {"version": "0"}, evaluator=evaluate, dataset=list(SEARCH), valset=list(VALIDATION), config=config
+    )
+    # GEPA finishes the step that passes its limit. No method is credited with such a step.
+    in_time = {
+        candidate["version"]: score
+        for candidate, score in zip(result.candidates, result.val_aggregate_scores, strict=True)
+        if validated_at[candidate["version"]] <= TASK_RUNS
+    }
+    best = world.versions[int(max(in_time, key=in_time.__getitem__))]
+    return {"gain": world.true_gain(best), "proposals": len(world.versions) - 1}
+
+
+def repeat(search: Callable[[int], dict[str, float]], seeds: range, jobs: int) -> dict[str, Values]:
+    with ProcessPoolExecutor(jobs) as pool:
+        results = list(pool.map(search, seeds, chunksize=10))
+    return {key: np.array([result[key] for result in results], float) for key in results[0]}
+
+
+def margin(values: Values) -> float:
+    return normal_quantile(0.975) * float(values.std(ddof=1)) / len(values) ** 0.5
+
+
+def ratio(ours: Values, theirs: Values, form: str) -> str:
+    """The ratio of the means over the same seeds, with its 95% margin."""
+    value = ours.mean() / theirs.mean()
+    return f"{value:{form}} ± {margin(ours - value * theirs) / theirs.mean():{form}}"
+
+
+def share(hits: Values) -> str:
+    rate = rate_interval(int(hits.sum()), len(hits))
+    return f"{rate.mean:.1%} ({rate.low:.1%} to {rate.high:.1%})"
+
+
+def report(seeds: range, jobs: int) -> Iterator[str]:
+    raced = repeat(partial(search_with, race), seeds, jobs)
+    everything = repeat(partial(search_with, evaluate_everything), seeds, jobs)
+    noise = repeat(search_in_noise, seeds, jobs)
+    gepa = repeat(search_with_gepa, seeds, jobs)
+
+    yield f"Seeds {seeds[0]} to {seeds[-1]}. Margins and ranges are 95% intervals.\n"
+    yield f"| Method | True gain in {TASK_RUNS:,} task runs | Proposals |\n|---|---|---|"
+    for name, found in (("evolver", raced), ("GEPA", gepa), ("Evaluate everything", everything)):
+        gain = found["gain"]
+        yield f"| {name} | {gain.mean():.3f} ± {margin(gain):.3f} | {found['proposals'].mean():.0f} |"
+
+    def over_everything(key: str, form: str) -> str:
+        return ratio(raced[key], everything[key], form)
+
+    rows = [
+        (f"True gain in {TASK_RUNS:,} task runs, over GEPA's", "1.4", ratio(raced["gain"], gepa["gain"], ".2f")),
+        ("The same, with the certificate's runs charged to evolver alone", "", ratio(raced["gain with certificate"], gepa["gain"], ".2f")),
+        ("True gain, over evaluating everything", "1.7", over_everything("gain", ".2f")),
+        (f"In {PROPOSALS} proposals: share of evaluate-everything's gain", "80%", over_everything("gain in proposals", ".1%")),
+        ("The same: share of its task runs", "at most 45%", over_everything("runs in proposals", ".1%")),
+        ("No change in skill: the best beats the baseline on the tasks that chose it", "", share(noise["looks better"])),
+        ("No change in skill: called proven", "at most 5%", share(noise["proven"])),
+        (f"The interval covers the true gain, {len(TEST)} test tasks", "94%", share(raced["covered"])),
+        (f"The interval covers the true gain, {FEW_TEST_TASKS} test tasks", "94%", share(raced["covered by few"])),
+    ]  # fmt: skip
+    yield "\n| Measure | Target | Result |\n|---|---|---|"
+    yield from (f"| {' | '.join(row)} |" for row in rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000, help="searches for each method")
+    parser.add_argument("--seed", type=int, default=0, help="the first of them")
+    parser.add_argument("--jobs", type=int, default=2)
+    args = parser.parse_args()
+    if args.runs < 2:
+        parser.error("--runs must be 2 or more")
+    print("\n".join(report(range(args.seed, args.seed + args.runs), args.jobs)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""The test on the sealed tasks, and its forecasts."""
+
+import numpy as np
+import pytest
+
+from evolver.selection.certificate import alpha_at, judge_test, provable_gain, provable_sentence
+
+HALF_RIGHT = [0, 1] * 50
+
+
+def sample(random, tasks, gain, churn=0.15):
+    """A baseline that is right half the time, and a version with a true `gain` over it."""
+    baseline = random.integers(0, 2, tasks)
+    flipped = random.random(tasks) < np.where(baseline, churn, churn + 2 * gain)
+    return baseline ^ flipped, baseline
+
+
+def proven_share(tasks, gain, runs=1000):
+    random = np.random.default_rng(0)
+    return np.mean([judge_test(*sample(random, tasks, gain), 1).proven for _ in range(runs)])
+
+
+def test_each_look_widens_the_interval_until_a_narrow_proof_is_lost():
+    scores = [1] * 9 + [0] * 51, [0] * 8 + [1] * 2 + [0] * 50
+    first, second, third = (judge_test(*scores, look) for look in (1, 2, 3))
+    assert first.level == 0.95
+    assert first.delta.low > second.delta.low > third.delta.low
+    assert (first.proven, third.proven) == (True, False)
+    assert sum(alpha_at(look) / 2 for look in range(1, 10_000)) < 0.05
+
+
+@pytest.mark.slow
+def test_twenty_looks_at_noise_prove_a_gain_in_under_one_search_of_twenty():
+    random = np.random.default_rng(0)
+    fooled = 0
+    for _ in range(600):
+        baseline, *versions = random.integers(0, 2, (21, 60))
+        fooled += any(judge_test(each, baseline, look).proven for look, each in enumerate(versions, 1))
+    assert fooled / 600 <= 0.05
+
+
+@pytest.mark.slow
+def test_six_points_on_60_tasks_are_proven_about_one_time_in_six():
+    assert proven_share(60, 0.06) == pytest.approx(1 / 6, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tasks", [20, 60, 500])
+def test_the_provable_gain_is_proven_about_four_times_in_five(tasks):
+    gain = min(provable_gain(tasks, HALF_RIGHT), 0.42)
+    assert proven_share(tasks, gain) == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.mark.slow
+def test_the_tasks_needed_would_prove_the_gain_that_was_seen():
+    proof = judge_test([1] * 8 + [0] * 52, [0] * 8 + [1] * 4 + [0] * 48, 1)
+    assert not proof.proven
+    assert proven_share(proof.tasks_needed, proof.delta.mean) == pytest.approx(0.8, abs=0.1)
+
+
+def test_no_count_of_tasks_is_promised_for_a_tie_a_loss_or_a_proof():
+    for candidate in (HALF_RIGHT, [0] * 100, [1] * 100):
+        assert judge_test(candidate, HALF_RIGHT, 1).tasks_needed is None
+
+
+def test_pseudo_values_are_counted_as_the_tasks_that_they_stand_for():
+    scores = [0.5, 0.9, 0.4, 0.7], [0.6, 0.5, 0.5, 0.6]
+    assert judge_test(*scores, 1, tasks=400).tasks_needed == pytest.approx(
+        100 * judge_test(*scores, 1).tasks_needed, rel=0.1
+    )
+
+
+def test_the_sentence_speaks_in_the_scores_own_unit():
+    assert provable_sentence(60, HALF_RIGHT) == (
+        "With 60 test tasks, a true gain of about 21 points is proven four times in five, "
+        "and one of 13 points half the time."
+    )
+    assert "about 37 is proven" in provable_sentence(60, [100, 300])
+    assert "less room" in provable_sentence(12, [1] * 19 + [0])
+    assert "unknown" in provable_sentence(60, [0.5, 0.5])

@@ -1,0 +1,153 @@
+"""The race's decisions, on scores alone."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evolver.selection.race import RunMore, Standings, decide, decide_in_full, race_order
+from evolver.selection.schedule import FIRST_BATCH, SMALLEST_BATCH
+
+
+def record(tasks, won=0, lost=0, seed=0):
+    """Differences in a random order."""
+    return np.random.default_rng(seed).permutation([1.0] * won + [-1.0] * lost + [0.0] * (tasks - won - lost))
+
+
+def race(search, validation=(), quoted=()):
+    """The ruling, the search and validation tasks paid for, and each step on the way."""
+    search, validation, quoted = np.array(search, float), np.array(validation, float), np.array(quoted, bool)
+    steps = [RunMore(0, 0, 0, 0)]
+    while isinstance(step := steps[-1], RunMore):
+        so_far = search[: step.search], validation[: step.validation]
+        steps.append(decide(Standings(*so_far, len(search), len(validation), quoted[: step.search])))
+    *asked, ruling = steps
+    return ruling, (max(s.ahead_search for s in asked), max(s.ahead_validation for s in asked)), asked[1:]
+
+
+def in_full(search, validation=(), *, split, **more):
+    arrays = np.array(search, float), np.array(validation, float)
+    return decide_in_full(Standings(*arrays, len(search), len(validation), **more), split=split)
+
+
+def test_a_winner_runs_on_everything_and_the_reason_counts_its_tasks():
+    ruling, paid, _ = race(record(80, 26, 2), record(60, 19, 1))
+    assert (ruling.promoted, ruling.overfit, ruling.reason) == (True, False, "45 tasks won, 3 lost")
+    assert paid == (80, 60)
+
+
+@pytest.mark.parametrize("sizes", [(40, 30), (59, 0), (240, 180), (4000, 3000)])
+@pytest.mark.parametrize(("won", "lost"), [(0, 0.5), (0.06, 0.56)])
+def test_a_loser_by_50_points_stops_within_60_runs_and_leaves_traces(sizes, won, lost):
+    for seed in range(20):
+        ruling, paid, _ = race(
+            *(record(size, int(won * size), int(lost * size), seed + size) for size in sizes)
+        )
+        assert not ruling.promoted
+        assert paid[0] >= FIRST_BATCH
+        assert sum(paid) <= 60
+        assert "stopped after" in ruling.reason
+
+
+@pytest.mark.parametrize(("tasks", "won", "lost"), [(18, 3, 0), (18, 5, 2), (50, 8, 2), (50, 1, 0)])
+def test_a_clear_gain_on_a_small_set_is_promoted_in_any_order(tasks, won, lost):
+    assert all(race(record(tasks, won, lost, seed))[0].promoted for seed in range(50))
+
+
+def test_a_candidate_that_changes_nothing_stops_early_but_a_rare_fix_gets_its_chance():
+    ruling, paid, _ = race(np.zeros(4000), np.zeros(3000))
+    assert not ruling.promoted
+    assert ruling.reason.startswith("the same score on every task")
+    assert sum(paid) < 1300
+    assert all(
+        race(record(4000, 40, seed=seed), record(3000, 30, seed=seed))[0].promoted for seed in range(10)
+    )
+    assert all(race(record(80, 1, seed=seed), record(60, 1, seed=seed))[0].promoted for seed in range(10))
+
+
+def test_promotion_needs_a_gain_on_the_validation_tasks_too():
+    ruling = in_full(record(80, 5, 2), record(60, 2, 2), split=True)
+    assert not ruling.promoted
+    assert ruling.reason == "7 tasks won, 4 lost; no gain on the validation tasks"
+
+
+@pytest.mark.parametrize("one_in", [20, 5, 2, 1])
+@pytest.mark.parametrize(("search", "validation"), [(80, 60), (240, 180), (4000, 3000)])
+def test_a_gain_on_search_tasks_alone_is_called_overfitting_and_stops_early(search, validation, one_in):
+    ruling, paid, _ = race(np.arange(search) % one_in == 0, np.zeros(validation))
+    assert (ruling.promoted, ruling.overfit) == (False, True)
+    assert ruling.reason.startswith("overfitting")
+    assert sum(paid) < search + validation
+
+
+def test_luck_on_validation_does_not_carry_an_overfitted_candidate_but_a_real_gain_does():
+    assert not in_full(record(80, 40), record(60, 5, 3), split=True).promoted
+    ruling = in_full(record(80, 40), record(60, 8, 1), split=True)
+    assert (ruling.promoted, ruling.overfit) == (True, True)
+
+
+def test_a_quoted_task_counts_against_a_candidate_but_never_for_it():
+    search = record(50, 25)
+    ruling, _, _ = race(search, quoted=[True] * 50)
+    assert not ruling.promoted
+    assert "25 search tasks whose text or answer it quotes" in ruling.reason
+    assert not in_full([1, -1, 0], split=False, quoted=np.array([False, True, False])).promoted
+
+
+def test_few_shot_examples_stay_legal():
+    ruling, _, _ = race([1] * 3 + [0, 0, 0, 1] * 10, record(30, 6), quoted=[True] * 3 + [False] * 40)
+    assert (ruling.promoted, ruling.overfit) == (True, False)
+    assert ruling.reason.startswith("16 tasks won, 0 lost")
+
+
+def test_without_a_split_the_higher_mean_wins_and_a_tie_stays():
+    assert in_full(record(29, 14, 13), split=False).promoted
+    assert not in_full(record(29, 3, 3), split=False).promoted
+    assert not in_full([0.1, 0.2, -0.3], split=False).promoted
+
+
+def test_the_reason_gives_the_mean_where_counts_would_mislead():
+    assert in_full([9.0, -0.5, -0.5, 0], split=False).reason == "1 task won, 2 lost, +2 on average"
+    pooled = in_full([0.1, 0.3], [0.2, 0.1], split=True, pooled=True)
+    assert pooled.reason == "+0.2 on the search tasks, +0.15 on the validation tasks"
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-4, 1e200])
+def test_the_scale_of_the_scores_changes_no_decision(scale):
+    for seed in range(10):
+        search, validation = np.random.default_rng(seed).normal(0.1, 1, (2, 150))
+        (plain, *steps), (scaled, *same) = race(search, validation), race(search * scale, validation * scale)
+        assert (plain.promoted, steps) == (scaled.promoted, same)
+
+
+def test_only_a_leader_runs_ahead_of_its_decisions():
+    _, _, steps = race(record(4000, 1200, 100), record(3000, 900, 75))
+    assert len(steps) < 12
+    assert all(s.ahead_search + s.ahead_validation > s.search + s.validation for s in steps[1:-1])
+    _, _, steps = race([1, -1] * 120, [1, -1] * 90)
+    assert all((s.ahead_search, s.ahead_validation) == (s.search, s.validation) for s in steps)
+
+
+@given(*[st.lists(st.sampled_from([0, 0, 1, -1, 0.25]) | st.floats(-1e9, 1e9), max_size=90)] * 2)
+def test_any_race_ends_and_promotes_only_a_gain_on_all_tasks(search, validation):
+    ruling, paid, steps = race(search, validation)
+    for step in steps:
+        assert step.search <= step.ahead_search <= len(search)
+        assert step.validation <= step.ahead_validation <= len(validation)
+        assert step.validation == 0 or step.validation >= min(SMALLEST_BATCH, len(validation))
+    if ruling.promoted:
+        assert paid == (len(search), len(validation))
+        assert sum(validation or search) > 0
+
+
+def test_the_order_is_seeded_and_every_batch_has_its_share_of_failures():
+    ids = [f"t{number}" for number in range(240)]
+    order = race_order(ids, 0, "v001")
+    assert sorted(order) == sorted(ids)
+    assert order == race_order(ids[::-1], 0, "v001")
+    assert order[:20] not in (race_order(ids, 1, "v001")[:20], race_order(ids, 0, "v002")[:20])
+    incumbent = {task: float(number % 5 > 0) for number, task in enumerate(ids)}
+    for salt in "abcdefgh":
+        order = race_order(ids, 0, salt, incumbent)
+        for size in (20, 50, 100):
+            assert sum(not incumbent[task] for task in order[:size]) == pytest.approx(size / 5, abs=2)
