@@ -214,22 +214,22 @@ def report(seeds: range, jobs: int) -> Iterator[str]:
         gain = found["gain"]
         yield f"| {name} | {gain.mean():.3f} ± {margin(gain):.3f} | {found['proposals'].mean():.0f} |"
 
-    def over_everything(key: str, form: str) -> str:
-        return ratio(raced[key], everything[key], form)
-
-    rows = [
-        (f"True gain in {TASK_RUNS:,} task runs, over GEPA's", "1.4", ratio(raced["gain"], gepa["gain"], ".2f")),
-        ("The same, with the certificate's runs charged to evolver alone", "", ratio(raced["gain with certificate"], gepa["gain"], ".2f")),
-        ("True gain, over evaluating everything", "1.7", over_everything("gain", ".2f")),
-        (f"In {PROPOSALS} proposals: share of evaluate-everything's gain", "80%", over_everything("gain in proposals", ".1%")),
-        ("The same: share of its task runs", "at most 45%", over_everything("runs in proposals", ".1%")),
-        ("No change in skill: the best beats the baseline on the tasks that chose it", "", share(noise["looks better"])),
-        ("No change in skill: called proven", "at most 5%", share(noise["proven"])),
-        (f"The interval covers the true gain, {len(TEST)} test tasks", "94%", share(raced["covered"])),
-        (f"The interval covers the true gain, {FEW_TEST_TASKS} test tasks", "94%", share(raced["covered by few"])),
-    ]  # fmt: skip
-    yield "\n| Measure | Target | Result |\n|---|---|---|"
-    yield from (f"| {' | '.join(row)} |" for row in rows)
+    charged = ratio(raced["gain with certificate"], gepa["gain"], ".2f")
+    gain_share, runs_share = (
+        ratio(raced[key], everything[key], ".1%") for key in ("gain in proposals", "runs in proposals")
+    )
+    yield f"""
+| Measure | Target | Result |
+|---|---|---|
+| True gain in {TASK_RUNS:,} task runs, over GEPA's | 1.4 | {ratio(raced["gain"], gepa["gain"], ".2f")} |
+| The same, with the certificate's runs charged to evolver alone | | {charged} |
+| True gain, over evaluating everything | 1.7 | {ratio(raced["gain"], everything["gain"], ".2f")} |
+| In {PROPOSALS} proposals: share of evaluate-everything's gain | 80% | {gain_share} |
+| The same: share of its task runs | at most 45% | {runs_share} |
+| No change in skill: the best has the higher mean in the race | | {share(noise["looks better"])} |
+| No change in skill: called proven | at most 5% | {share(noise["proven"])} |
+| The interval covers the true gain, {len(TEST)} test tasks | 94% | {share(raced["covered"])} |
+| The same, {FEW_TEST_TASKS} test tasks | 94% | {share(raced["covered by few"])} |"""
 
 
 def main() -> None:
