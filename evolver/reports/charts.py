@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from evolver.types.history import Delta, PerTask, Version
 
+_HUGE = 1e300
+"""A score may be any finite number, and the arithmetic of an axis needs room above it."""
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -16,17 +19,17 @@ class Axis:
     @classmethod
     def around(cls, values: Sequence[float], steps: int = 4) -> "Axis":
         """Ends on round numbers."""
-        low, high = min(values), max(values)
-        if high - low <= 1e-9 * abs(high):
-            low, high = low - (abs(low) / 10), high + (abs(high) / 10 or 1.0)
-        rough = high / steps - low / steps
+        low, high = (max(-_HUGE, min(_HUGE, end)) for end in (min(values), max(values)))
+        if high - low <= max(1e-9 * abs(high), 1 / _HUGE):
+            low, high = low - abs(low) / 10, high + (abs(high) / 10 if abs(high) > 1 / _HUGE else 1.0)
+        rough = (high - low) / steps
         power = 10.0 ** math.floor(math.log10(rough))
         step = next((power * factor for factor in (1, 2, 5) if power * factor >= 0.8 * rough), power * 10)
         ticks = [step * n for n in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
         return cls(ticks[0], ticks[-1], ticks)
 
     def at(self, value: float) -> float:
-        return round(100 * (value - self.low) / (self.high - self.low), 2)
+        return round(100 * (max(-_HUGE, min(_HUGE, value)) - self.low) / (self.high - self.low), 2)
 
     def down(self, value: float) -> float:
         return round(100 - self.at(value), 2)

@@ -115,7 +115,7 @@ def _words(value: Json, depth: int = 0) -> Iterator[str]:
 
 def as_text(value: Json) -> str:
     return visible(
-        clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), MAX_CHARS)
+        _clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), MAX_CHARS)
     )
 
 
@@ -124,7 +124,7 @@ def visible(text: str) -> str:
     return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def clip(text: str, most: int) -> str:
+def _clip(text: str, most: int) -> str:
     """Keeps the end too, which is where a traceback and most prompts say the most."""
     return text if len(text) <= most else f"{text[: most * 3 // 4]} […] {text[-(most // 4) :]}"
 
@@ -147,7 +147,7 @@ def _pack(flips: Sequence[Flip], chars: int, with_calls: bool) -> str:
     texts: dict[str, int] = {}
 
     def text(value: str) -> int:
-        return texts.setdefault(clip(value, chars + 8), len(texts))
+        return texts.setdefault(_clip(value, chars + 8), len(texts))
 
     def side(run: Side) -> list[Json]:
         calls = [[text(each) for part in call for each in part] for call in run.calls] if with_calls else []

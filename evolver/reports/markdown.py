@@ -3,8 +3,8 @@
 import re
 
 from evolver.reports.contents import Contents
-from evolver.reports.flips import clip, visible
-from evolver.reports.rendering import environment
+from evolver.reports.flips import visible
+from evolver.reports.rendering import environment, shortened
 from evolver.selection.certificate import alpha_at
 
 MAX_CHARS = 65_000
@@ -34,14 +34,14 @@ def render_markdown(contents: Contents) -> str:
 
 def _prose(text: str, most: int = 600) -> str:
     """One line in which nothing is markup, a link or a mention."""
-    line = visible(clip(" ".join(text.split()), most))
+    line = shortened(" ".join(text.split()), most)
     escaped = re.sub(r"[\\`*_\[\]<>|~&$#!]|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", line)
     return re.sub(r"[@#]", "\\g<0>\u200b", escaped)
 
 
 def _code(text: str, most: int = 100) -> str:
     """A code span that is safe in a table's cell."""
-    line = visible(clip(" ".join(text.split()), most))
+    line = shortened(" ".join(text.split()), most)
     line = re.sub(r"(?<=\\)\|", "\u200b|", line).replace("|", "\\|")
     fence, pad = _fence(line, 1), " " * ("`" in line)
     return f"{fence}{pad}{line}{pad}{fence}" if line else ""

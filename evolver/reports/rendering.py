@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from evolver import __version__
-from evolver.reports.flips import clip, visible
+from evolver.reports.flips import visible
 from evolver.state import show_verdict
 from evolver.types.base import now
 from evolver.types.history import Delta
@@ -30,10 +30,14 @@ def environment(*, html: bool) -> Environment:
         "count": "{:,}".format,
         "plural": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "verdict": show_verdict,
-        "text": lambda text, most=600: visible(clip(text, most)),
+        "text": shortened,
     }
     engine.globals |= {"evolver_version": __version__, "today": now()[:10]}
     return engine
+
+
+def shortened(text: str, most: int = 600) -> str:
+    return visible(text if len(text) <= most else text[:most].rstrip() + "…")
 
 
 def score(value: float | None) -> str:
