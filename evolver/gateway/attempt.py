@@ -50,6 +50,12 @@ class Attempt:
         return (self.heard_at - self.sent_at) * 1000
 
     @property
+    def refused_usage(self) -> bool:
+        """Whether the server balked at the gateway's own request for a stream's usage."""
+        ours = _asks_usage(self._body) and not _asks_usage(self._call.body)
+        return ours and self.status in (400, 422) and b"stream_options" in self.data
+
+    @property
     def reply(self) -> Json:
         if self._reply is None and self._events:
             dialect = self._call.dialect
@@ -159,5 +165,9 @@ class Attempt:
             self.billable = len(self._events) > 1
         # The gateway asked for this last chunk. Code that reads `choices[0]` would trip over it.
         extra = data.get("usage") and not data.get("choices") and self._call.dialect is dialects.CHAT
-        if not extra or as_object(self._call.body.get("stream_options")).get("include_usage"):
+        if not extra or _asks_usage(self._call.body):
             self.data += event
+
+
+def _asks_usage(body: Object) -> bool:
+    return bool(as_object(body.get("stream_options")).get("include_usage"))

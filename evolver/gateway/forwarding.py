@@ -38,17 +38,12 @@ class Forwarding:
         number = 0
         while True:
             number += 1
-            body = self._body()
             async with self._reserved() as reservation, self._turn():
-                attempt = await self._attempt(body, reservation)
+                attempt = await self._attempt(reservation)
                 delay = self._delay_after(attempt, number)
             if delay is not None:
                 await self._wait(asyncio.sleep(delay), since=attempt.sent_at)
-            elif (
-                attempt.status in (400, 422)
-                and body != self._admitted.body
-                and b"stream_options" in attempt.data
-            ):
+            elif attempt.refused_usage:
                 context.shared.without_stream_options.add(context.upstream.url)
             else:
                 self._check_caller()
@@ -100,9 +95,9 @@ class Forwarding:
         finally:
             self._health.end_turn(turn)
 
-    async def _attempt(self, body: Object, reservation: Reservation) -> Attempt:
+    async def _attempt(self, reservation: Reservation) -> Attempt:
         context = self._context
-        attempt = Attempt(context.call, body, context.upstream, context.caller)
+        attempt = Attempt(context.call, self._body(), context.upstream, context.caller)
         try:
             await attempt.run(context.shared.session, context.ticket)
         except asyncio.CancelledError:
@@ -115,7 +110,8 @@ class Forwarding:
     def _settle(self, attempt: Attempt, reservation: Reservation) -> None:
         context, admitted = self._context, self._admitted
         call = None
-        if context.call.models and (attempt.fault is None or context.caller.stream is not None):
+        reached_caller = context.caller.stream is not None or not (attempt.fault or attempt.refused_usage)
+        if context.call.models and reached_caller:
             billed: Outcome = "answered" if attempt.succeeded else "cut_short"
             call = record(
                 context,

@@ -5,6 +5,7 @@ import http.client
 import json
 import socket
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -175,3 +176,30 @@ def refusing_url():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def in_turn(*scripts):
+    """Answers each request with the next script, and all later ones with the last."""
+    left = list(scripts)
+    return lambda wire: (left.pop(0) if len(left) > 1 else left[0])(wire)
+
+
+def answers(body=None, status=200, headers=None):
+    return lambda wire: wire.reply(completion() if body is None else body, status, headers)
+
+
+def streams(*events, end=True):
+    def script(wire):
+        wire.start_stream()
+        for event in events:
+            wire.event(event)
+        wire.end_stream() if end else wire.drop()
+
+    return script
