@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolver.types.runs import Executor
-
 MAX_JOBS_A_MACHINE = 64
 """Past this, a provider's rate limit is usually what a harness waits for."""
 _MEMORY_SHARE = 0.5
@@ -27,9 +25,8 @@ def first_jobs() -> int:
     return min(max(2, local_capacity().cores), 16)
 
 
-def choose_jobs(cpu_ms: float, ms: float, memory_mb: float, executor: Executor) -> int:
+def choose_jobs(cpu_ms: float, ms: float, memory_mb: float, capacity: Capacity) -> int:
     """From a task's typical CPU time, wall time and peak memory."""
-    capacity = getattr(executor, "capacity", None) or local_capacity()
     # One more for each core covers the moments in which evolver stores a result and starts the next task.
     to_fill_cores = math.ceil(capacity.cores * max(1, ms / max(cpu_ms, 1))) + capacity.cores
     ceiling = max(MAX_JOBS_A_MACHINE * capacity.machines, 2 * capacity.cores)

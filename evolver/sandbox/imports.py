@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ _ACTS_ON_IMPORT = {"__main__", "__future__", "antigravity", "this", "readline", 
 
 Import = tuple[str, tuple[str, ...]]
 """A module, and the names taken from it."""
+
+_PARSING = threading.Lock()
+"""Python 3.11 raises SystemError when two threads are in `ast.parse`."""
 
 
 @dataclass
@@ -83,7 +87,8 @@ class _Scan:
             if file.stat().st_size > _MAX_SOURCE_BYTES:
                 raise ValueError
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(file.read_bytes())
+                with _PARSING:
+                    tree = ast.parse(file.read_bytes())
             for node, in_function in _in_order(tree):
                 self._visit(node, file, deferred or in_function)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):

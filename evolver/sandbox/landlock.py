@@ -12,7 +12,9 @@ from evolver.sandbox.guest.kernel import checked, libc
 
 _CREATE_RULESET, _ADD_RULE = 444, 445
 _ASK_VERSION = _PATH_BENEATH = 1
-_SCOPE_SIGNAL, _SCOPE_ABI = 1 << 1, 6
+_SCOPE_SIGNAL = 1 << 1
+SCOPE_ABI = 6
+"""From this version on, a confined process can signal only its own descendants."""
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
 _REMOVE_FILE, _MAKE_REG, _REFER, _TRUNCATE = 1 << 5, 1 << 8, 1 << 13, 1 << 14
@@ -69,7 +71,7 @@ class Access:
     def ruleset(self, *also_write: str) -> int:
         """A file descriptor, which the caller closes. `also_write` is for scratch, and is not narrowed."""
         handled = _WRITE & ~(_REFER if abi() < 2 else 0) & ~(_TRUNCATE if abi() < 3 else 0)
-        attributes = struct.pack("QQQ", handled, 0, _SCOPE_SIGNAL if abi() >= _SCOPE_ABI else 0)
+        attributes = struct.pack("QQQ", handled, 0, _SCOPE_SIGNAL if abi() >= SCOPE_ABI else 0)
         ruleset = checked(libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0))
         for path, rights in [*self._rules, *((path, _WRITE) for path in also_write)]:
             _allow(ruleset, path, rights & handled)

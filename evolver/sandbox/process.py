@@ -16,8 +16,8 @@ from evolver.sandbox import problems
 from evolver.sandbox.command import Closed, Finished
 from evolver.sandbox.files import Clip
 from evolver.sandbox.guest import tree, wire
-from evolver.sandbox.keepers import Keepers
-from evolver.sandbox.landlock import Access
+from evolver.sandbox.keepers import Keepers, ServerGone
+from evolver.sandbox.landlock import SCOPE_ABI, Access, abi
 from evolver.sandbox.spool import Spool
 
 _MB = 1024 * 1024
@@ -154,6 +154,8 @@ class Process:
         try:
             report = wire.receive(self.channel)[0]
         except (EOFError, OSError):
+            if self._launch.access and abi() >= SCOPE_ABI:
+                raise ServerGone from None  # Not by the process's hand, so no failure of its own.
             self.tidy = False
             report = (-signal.SIGKILL.value, (time.monotonic() - self._began) * 1000, 0.0, 0.0)
         for fd in self.pipes:

@@ -32,6 +32,7 @@ class Runner:
         self._annotated = "__annotations__" in vars(sys.modules["__main__"])
         self._flush_c_streams = libc.fflush
         self._module = ""
+        self._has_resource = "resource" in sys.modules
 
     def replace_main(self, argv: list[str]) -> None:
         """`argv` is what follows the interpreter's options: a script, or `-m` and a module, then the rest."""
@@ -48,6 +49,8 @@ class Runner:
             main.__file__, main.__cached__ = argv[0], None
             main.__loader__ = SourceFileLoader("__main__", argv[0])
         sys.modules["__main__"] = main
+        if not self._has_resource:
+            sys.modules.pop("resource", None)  # The keeper's `os.wait4` imports it.
         sys.argv[:] = argv
         added = [folder for folder in os.environ["PYTHONPATH"].split(":") if folder not in sys.path]
         sys.path[:0] = added if getattr(sys.flags, "safe_path", False) else [first, *added]

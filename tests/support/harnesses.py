@@ -1,0 +1,73 @@
+"""Runs small harnesses through an executor."""
+
+import hashlib
+import os
+import textwrap
+from contextlib import ExitStack
+
+from evolver.config import HarnessConfig
+from evolver.evaluation.local import LocalExecutor
+from evolver.sandbox.box import Sandbox
+from evolver.types.runs import Job, Program
+
+PREAMBLE = """\
+import json, os, sys
+args = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+with open(args["--input"]) as _file:
+    task = json.load(_file)
+def answer(output):
+    with open(args["--output"], "w") as file:
+        json.dump({"id": task["id"], "output": output}, file)
+"""
+
+
+def harness(body):
+    """Python source in which `args`, `task` and `answer(output)` are at hand."""
+    return PREAMBLE + textwrap.dedent(body)
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
+    return folder
+
+
+def program(folder, files):
+    digest = hashlib.sha256(repr(files).encode()).hexdigest()
+    if not (folder / digest[:8]).exists():
+        write_files(folder / digest[:8], files)
+    return Program(digest, folder / digest[:8], tuple(files))
+
+
+class Bench(ExitStack):
+    """A sandbox and a local executor over `project`."""
+
+    def __init__(self, project, *, warm=True, env=None, hidden=(), mode="auto", **settings):
+        super().__init__()
+        config = HarnessConfig(**{"command": "python3 harness.py", "entry": "harness.py", **settings})
+        self.versions, self.notices = project / "versions", []
+        self.sandbox = Sandbox(
+            mode,
+            env={**os.environ, **(env or {})},
+            hidden=[self.versions, *hidden],
+            read=[project / path for path in config.read],
+            project=project,
+        )
+        self.callback(self.sandbox.close)
+        self.executor = LocalExecutor(self.sandbox, config, warm=warm, notify=self.notices.append)
+        self.callback(self.executor.close)
+
+    def submit(self, files, input=None, **job):
+        """`files` is a version, or just the body of its harness.py."""
+        files = {"harness.py": harness(files)} if isinstance(files, str) else files
+        task = {"id": "t", "input": input, "metadata": {}}
+        return self.executor.submit(Job(program(self.versions, files), task, **job))
+
+    def run(self, files, input=None, **job):
+        return self.submit(files, input, **job).result()
+
+    def output(self, files, input=None, **job):
+        execution = self.run(files, input, **job)
+        assert execution.error is None, execution.error
+        return execution.output
