@@ -7,8 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evolver.api import certify, diff, evolve, forecast, init, status, submit, traces, verify
+    from evolver.api import (
+        apply,
+        certify,
+        diff,
+        evolve,
+        forecast,
+        init,
+        report,
+        status,
+        submit,
+        traces,
+        verify,
+    )
     from evolver.errors import EvolverError
+    from evolver.reports.status import Status
     from evolver.suites.grading import grade_suite
     from evolver.suites.report import GradingReport, SuiteReport
     from evolver.suites.running import run_suite
@@ -19,12 +32,13 @@ __version__ = "1.0.0"
 
 # Loaded on first use, so that the command starts fast.
 _EXPORTS = {
-    **dict.fromkeys(["certify", "diff", "evolve", "forecast", "init"], "evolver.api"),
-    **dict.fromkeys(["status", "submit", "traces", "verify"], "evolver.api"),
+    **dict.fromkeys(["apply", "certify", "diff", "evolve", "forecast", "init"], "evolver.api"),
+    **dict.fromkeys(["report", "status", "submit", "traces", "verify"], "evolver.api"),
     "run_suite": "evolver.suites.running",
     "grade_suite": "evolver.suites.grading",
     **dict.fromkeys(["GradingReport", "SuiteReport"], "evolver.suites.report"),
     "EvolverError": "evolver.errors",
+    "Status": "evolver.reports.status",
     "Event": "evolver.types.events",
     "Certificate": "evolver.types.history",
     "Version": "evolver.types.history",
@@ -34,14 +48,17 @@ __all__ = [
     "Event",
     "EvolverError",
     "GradingReport",
+    "Status",
     "SuiteReport",
     "Version",
+    "apply",
     "certify",
     "diff",
     "evolve",
     "forecast",
     "grade_suite",
     "init",
+    "report",
     "run_suite",
     "status",
     "submit",

@@ -31,6 +31,8 @@ class InitOptions(RunOptions, total=False):
     scorer: str
     tolerance: float
     rubric: str
+    judge: str
+    judge_model: str
     tasks: Place
     langsmith_dataset: str
     suite: Place

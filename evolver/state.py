@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from evolver.config import EvolutionConfig
 from evolver.errors import InputError
 from evolver.selection.noise import is_progress
+from evolver.types.events import Event, Listener
 from evolver.types.history import BASELINE, Standing, StopReason, Summary, Version
-from evolver.workspace.files import encode, write_atomic
+from evolver.workspace.files import encode, is_torn, read_bytes, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Plan
 
@@ -50,12 +52,27 @@ def version_name(number: int) -> str:
     return f"v{number:03d}"
 
 
+def next_round(
+    workspace: Workspace, history: Sequence[Version], candidates: int
+) -> tuple[int, tuple[str, ...]]:
+    """An iteration's number and its versions' names, after all that are taken or promised."""
+    taken = [(row.iteration, row.version) for row in history[1:]]
+    taken += [(candidate.iteration, candidate.version) for candidate in workspace.pending()]
+    if begun := workspace.plan().round:
+        taken += [(begun.iteration, version) for version in begun.versions]
+    last = max((int(version[1:]) for _, version in taken), default=0)
+    iteration = max((iteration for iteration, _ in taken), default=0) + 1
+    return iteration, tuple(version_name(last + 1 + slot) for slot in range(candidates))
+
+
 def stop_reason(
     history: Sequence[Version], plan: Plan, rules: EvolutionConfig, *, split: bool
 ) -> StopReason | None:
     """Why the loop should end now. A round that has begun is always finished first."""
     if plan.round is not None:
         return None
+    if plan.stop_reason == "exhausted":
+        return "exhausted"
     score = best(history).combined_score
     if rules.target_score is not None and score is not None and score >= rules.target_score - 1e-12:
         return "target"
@@ -97,6 +114,38 @@ def publish(workspace: Workspace, history: Sequence[Version]) -> Summary:
     write_atomic(workspace.root / "PROPOSER_HISTORY.md", _history_page(history).encode(errors="replace"))
     write_atomic(workspace.summary_file, encode(summary, indent=2))
     return summary
+
+
+def needs_recovery(workspace: Workspace, history: Sequence[Version]) -> bool:
+    return not history or stored_history(workspace) != history or is_torn(workspace.events_file)
+
+
+def recover(workspace: Workspace, on_event: Listener) -> list[Version]:
+    """The history from the versions' own records, with what a kill left stale mended. Needs the lock."""
+    history = workspace.history()
+    if not history:
+        raise InputError(
+            f"{workspace.private} has lost its records.",
+            "Restore it from a backup, or start again with `evolver init --force`.",
+        )
+    if not _is_json(workspace.summary_file):
+        message = "summary.json was missing or damaged, and is rebuilt from the versions' own records."
+        on_event(Event(kind="warning", message=message))
+    if is_torn(workspace.events_file):
+        whole, end, _ = read_bytes(workspace.events_file).rpartition(b"\n")
+        write_atomic(workspace.events_file, whole + end)
+        on_event(Event(kind="warning", message="The last line of events.ndjson was torn, and is removed."))
+    if stored_history(workspace) != history:
+        publish(workspace, history)
+    return history
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def stored_history(workspace: Workspace) -> list[Version] | None:
@@ -141,8 +190,8 @@ def _state_page(summary: Summary) -> str:
 
 def _history_page(history: Sequence[Version]) -> str:
     sections = [
-        f"## {row.version} from {row.parent}: {show_verdict(row)} (score: {show_score(row.combined_score)})\n\n"
-        f"Idea: {row.hypothesis or 'none given'}\n\nResult: {row.reason}\n"
+        f"## {row.version} (score: {show_score(row.combined_score)}): {show_verdict(row)}\n\n"
+        f"Based on {row.parent}. {row.hypothesis}\n\nResult: {row.reason}\n"
         for row in history[1:]
     ]
     return "\n".join(["# Proposer history\n", *sections])

@@ -33,6 +33,11 @@ def show_progress(mode: str) -> Iterator[Listener]:
             yield _Display(mode, bar)
 
 
+def plain_lines() -> Listener:
+    """For a command that is too short for a bar."""
+    return _Display("default", None)
+
+
 def _json_line(event: Event) -> None:
     sys.stderr.write(encode(event.model_dump(exclude_none=True)).decode())
     sys.stderr.flush()

@@ -60,3 +60,9 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def show_patch(patch: str) -> None:
+    colors = {"+": "green", "-": "red", "@": "cyan"}
+    for line in patch.replace("\r\n", "\n").removesuffix("\n").split("\n") if patch else ():
+        say(line, color=colors.get(line[:1]), bold=line.startswith("diff "))

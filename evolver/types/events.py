@@ -7,14 +7,16 @@ from pydantic import Field
 
 from evolver.types.base import Frozen, now
 
+Kind: TypeAlias = Literal[
+    "progress", "detail", "note", "warning", "iteration", "proposal", "repair", "verdict", "stop"
+]
+
 
 class Event(Frozen):
     """A line of `events.ndjson` or of `--progress json`. Later releases may add kinds."""
 
     time: str = Field(default_factory=now)
-    kind: Literal[
-        "progress", "detail", "note", "warning", "iteration", "proposal", "repair", "verdict", "stop"
-    ]
+    kind: Kind
     message: str
     version: str | None = None
     done: int | None = None

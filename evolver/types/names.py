@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from evolver.types.tasks import Task
 
 _PLAIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@+=-]{0,99}")
-_RESERVED = {"stdout.log", "stderr.log", "timing.json"}
+_RESERVED = {"stdout.log", "stderr.log", "timing.json", "trajectory.json"}
 
 
 def file_names(tasks: Iterable[Task]) -> dict[str, str]:

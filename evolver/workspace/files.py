@@ -86,6 +86,14 @@ def append(path: Path, line: bytes) -> int:
         return write()
 
 
+def is_torn(log: Path) -> bool:
+    """Whether a kill left its last line without an end."""
+    with contextlib.suppress(OSError), open(log, "rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() != b"\n"
+    return False
+
+
 def read_log(path: Path) -> Iterator[Json]:
     """The whole lines of a JSONL log. A torn line was never committed, so it is passed over."""
     with contextlib.suppress(FileNotFoundError), reclaiming(path, lambda: open(path, "rb")) as file:

@@ -110,6 +110,10 @@ class Workspace:
     def candidate_file(self, version: str) -> Path:
         return self.private / "pending" / f"{version}.json"
 
+    def trajectory_file(self, version: str) -> Path:
+        """Its agents' trajectories, until the verdict moves them into its traces."""
+        return self.private / "pending" / f"{version}.trajectories"
+
     def pending(self) -> list[Candidate]:
         found = self._read_all("pending", Candidate)
         waiting = [candidate for candidate in found if not self.record_file(candidate.version).exists()]

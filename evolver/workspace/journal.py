@@ -1,8 +1,11 @@
 """A version's finished task runs and their scores: one line each, written as it ends."""
 
+import math
 import threading
-from statistics import fmean
-from typing import TypeAlias
+from collections.abc import Collection
+from typing import Annotated, TypeAlias
+
+from pydantic import Field
 
 from evolver.types.base import Frozen, Json
 from evolver.types.calls import Usage
@@ -37,8 +40,26 @@ class Pooled(Frozen):
     """From a jackknife. They stand in for task scores in an interval."""
 
 
+class Batch(Frozen):
+    """What one call of the scorer gave."""
+
+    repeat: int = 0
+    marks: dict[str, Annotated[Scored | Failed, Field(discriminator="status")]]
+    unmarked: tuple[str, ...] = ()
+    """Tasks that it saw and that get no mark: their runs failed, or it gives no `per_task`."""
+    feedback: dict[str, Json] = {}
+    """Kept for search tasks alone, since it goes to the proposer."""
+    not_a_mean: bool = False
+
+
+_LINES: dict[str, type[TaskRun | Batch | Pooled]] = {"run": TaskRun, "batch": Batch, "pooled": Pooled}
+
+
 class Journal:
-    """Test runs have a journal of their own, so that a finished version's never changes."""
+    """What a version runs after its verdict, such as the test tasks, has a journal of its own.
+
+    So the first journal never changes, and a manifest can cover it.
+    """
 
     def __init__(self, workspace: Workspace, version: str, *, test: bool = False) -> None:
         self.version = version
@@ -47,28 +68,22 @@ class Journal:
         self.trace_file = workspace.private / "traces" / f"{stem}.jsonl"
         self.runs: dict[Key, TaskRun] = {}
         self.marks: dict[Key, Scored | Failed] = {}
+        self.scorer_saw: set[Key] = set()
+        self.batches: list[Batch] = []
         self.pooled: dict[Split, Pooled] = {}
-        self.feedback: list[dict[str, Json]] = []
-        """What the scorer said of each batch of search tasks."""
         self._lock = threading.Lock()
         for line in read_log(self.file):
-            self._read(line)
+            for kind, fields in line.items():
+                self._keep(_LINES[kind].model_validate(fields))
 
-    def add_run(self, run: TaskRun) -> None:
+    def add(self, entry: TaskRun | Batch | Pooled) -> None:
+        if isinstance(entry, TaskRun):
+            line = {"run": entry.model_dump(exclude_defaults=True)}
+        else:
+            line = {"batch" if isinstance(entry, Batch) else "pooled": entry.model_dump()}
         with self._lock:
-            append(self.file, encode({"run": run.model_dump(exclude_defaults=True)}))
-            self.runs[run.task, run.repeat] = run
-
-    def add_marks(self, marks: dict[str, Scored | Failed], repeat: int, feedback: dict[str, Json]) -> None:
-        line = {"marks": {task: mark.model_dump() for task, mark in marks.items()}, "repeat": repeat}
-        with self._lock:
-            append(self.file, encode({**line, "feedback": feedback}))
-            self._mark(marks, repeat, feedback)
-
-    def add_pooled(self, pooled: Pooled) -> None:
-        with self._lock:
-            append(self.file, encode({"pooled": pooled.model_dump()}))
-            self.pooled[pooled.split] = pooled
+            append(self.file, encode(line))
+            self._keep(entry)
 
     def discard(self) -> None:
         remove(self.file)
@@ -86,23 +101,22 @@ class Journal:
             if outcome := self.outcome(key):
                 value = outcome.score if isinstance(outcome, Scored) else failure_score
                 samples.setdefault(key[0], []).append(value)
-        return {task: fmean(values) for task, values in samples.items()}
+        return {task: mean(values) for task, values in samples.items()}
 
-    def _read(self, line: Json) -> None:
-        if "run" in line:
-            run = TaskRun.model_validate(line["run"])
-            self.runs[run.task, run.repeat] = run
-        elif "marks" in line:
-            marks = {
-                task: Scored(**mark) if mark["status"] == "scored" else Failed(**mark)
-                for task, mark in line["marks"].items()
-            }
-            self._mark(marks, line["repeat"], line["feedback"])
+    def _keep(self, entry: TaskRun | Batch | Pooled) -> None:
+        if isinstance(entry, TaskRun):
+            self.runs[entry.task, entry.repeat] = entry
+        elif isinstance(entry, Batch):
+            self.batches.append(entry)
+            self.scorer_saw.update((task, entry.repeat) for task in (*entry.marks, *entry.unmarked))
+            self.marks.update({(task, entry.repeat): mark for task, mark in entry.marks.items()})
         else:
-            pooled = Pooled.model_validate(line["pooled"])
-            self.pooled[pooled.split] = pooled
+            self.pooled[entry.split] = entry
 
-    def _mark(self, marks: dict[str, Scored | Failed], repeat: int, feedback: dict[str, Json]) -> None:
-        self.marks.update({(task, repeat): mark for task, mark in marks.items()})
-        if feedback:
-            self.feedback.append(feedback)
+
+def mean(values: Collection[float]) -> float:
+    """The same in any order, so that no score depends on which task ended first."""
+    try:
+        return math.fsum(values) / len(values)
+    except OverflowError:
+        return math.fsum(value / len(values) for value in values)

@@ -18,7 +18,7 @@ from evolver.types.history import BASELINE, Verdict, Version
 from evolver.types.tasks import Failed, Scored, Task
 from evolver.workspace.files import encode, read_bytes, write_atomic, write_json
 from evolver.workspace.folder import Workspace
-from evolver.workspace.journal import Journal, TaskRun
+from evolver.workspace.journal import Batch, Journal, TaskRun
 from evolver.workspace.manifest import SCORER, TASKS, seal
 from evolver.workspace.programs import read_program, read_proposal
 from evolver.workspace.stored import Origin, Record
@@ -38,7 +38,7 @@ def migrate(workspace: Workspace) -> None:
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
             f"{workspace.root} is not as harness-evolver 0.1 writes it: {error!r}.",
-            "Check its config.json, summary.json and eval/tasks/, or start again with `evolver init --force`.",
+            "Check config.json, summary.json and eval/tasks/, or start again with `evolver init --force`.",
         ) from None
     write_atomic(workspace.tasks_file, b"".join(encode(task) for task in tasks))
     workspace.save(Origin(splits={"search": len(tasks), "validation": 0, "test": 0}))
@@ -141,10 +141,10 @@ def _import_runs(workspace: Workspace, version: str, tasks: list[Task]) -> int:
         entry = per_task.get(task.id)
         score = entry.get("score") if isinstance(entry, dict) else None
         if isinstance(score, int | float) and math.isfinite(score):
-            journal.add_run(TaskRun(task=task.id, ms=times.get(task.id, 0.0)))
+            journal.add(TaskRun(task=task.id, ms=times.get(task.id, 0.0)))
             marks[task.id] = Scored(score=score, feedback={k: v for k, v in entry.items() if k != "score"})
     if marks:
-        journal.add_marks(marks, 0, {})
+        journal.add(Batch(marks=marks))
     return len(tasks)
 
 

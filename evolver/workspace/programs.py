@@ -13,7 +13,7 @@ PROPOSAL = "proposal.md"
 EVIDENCE = ("scores.json", "traces")
 RESERVED = (PROPOSAL, *EVIDENCE)
 LITTER = ("__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache")
-MAX_BYTES = 200_000_000
+MAX_BYTES = 200 << 20
 
 
 def is_litter(name: str) -> bool:

@@ -53,7 +53,7 @@ class Directive(Frozen):
 
     version: str
     check: str
-    """A named check, or `run`, `files` or `review`."""
+    """A named check, or `run` or `review`."""
     output: str
     failures: tuple[CheckResult, ...]
     round: int
@@ -68,13 +68,18 @@ class Candidate(Frozen):
     iteration: int
     started_at: str
     proposer: Authorship
-    checks: dict[str, bool] = {}
-    reviews: int = 0
+    first_digest: str
+    """Of its files as first proposed, before any repair."""
+    checks: tuple[CheckResult, ...] = ()
+    reviewed: tuple[str, ...] = ()
+    """The digests of the drafts that a reviewer has read."""
     discarded_runs: int = 0
     """Task runs of the drafts that a repair replaced."""
     repair: Directive | None = None
     """Set while a repair is owed."""
     vetted: bool = False
+    unscorable: bool = False
+    """The scorer has stopped one command on it already."""
     refusal: tuple[Literal["invalid", "rejected"], str] | None = None
 
 
@@ -86,9 +91,11 @@ class Round(Frozen):
 class Plan(Frozen):
     """`plan.json`: what the last `evolve` set out to do, and how far it came."""
 
+    active: bool = False
+    """Whether a bare `evolve` goes on with it."""
     left: int = 0
     first_iteration: int = 1
-    flags: dict[str, Json] = {}
+    options: dict[str, Json] = {}
     round: Round | None = None
     stop_reason: StopReason | None = None
 

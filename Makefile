@@ -1,0 +1,90 @@
+# Each target does its own set-up, inside the checkout.
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 \
+	@upstash/context7-mcp@4.7.1
+PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+
+.PHONY: help demo quick test lint format soak soak-user soak-unconfined schemas tools clean
+.PHONY: bench bench-llm bench-simulation bench-speed bench-gateway bench-reading bench-suites
+
+help: ## List these tasks
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: .venv/.run ## Evolve the classifier example in a new folder, at no cost
+	@mkdir -p .bench
+	$(BIN)/evolver demo $$(mktemp -d .bench/demo-XXXX)
+
+quick: .venv/.dev ## The fast tests, in under a minute
+	.ci/offline $(PYTEST) -m "not slow and not soak and not online"
+
+test: .venv/.dev tools ## All tests, with the real agent CLIs, SDKs and a browser
+	.ci/offline $(PYTEST) -m "not soak and not online"
+	$(BIN)/pytest -q -m "online and not soak"
+
+lint: .venv/.dev ## ruff, strict mypy and the layer check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev ## Format the code and sort the imports
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+schemas: .venv/.dev ## Write docs/schemas/ again from the types
+	$(BIN)/python -m tests.support.schemas
+
+soak: .venv/.dev tools ## The long forms: kills, fuzzing, limits, 500 versions
+	EVOLVER_TEST_PROFILE=soak .ci/offline $(PYTEST) --timeout 3600 -m "not online" -k "soak or fuzz or limit"
+	$(BIN)/pytest -q --timeout 3600 -m "online and soak"
+
+soak-unconfined: .venv/.dev tools ## All tests, with Landlock taken away
+	.ci/offline $(BIN)/python tests/support/no_landlock.py $(PYTEST) -m "not soak and not online"
+
+bench: .venv/.run ## Accuracy on two public data sets, which DATA must hold
+	$(BIN)/python benchmarks/public_data.py --data $(DATA)
+
+bench-llm: .venv/.dev ## Evolve against a real local model, which it downloads
+	$(BIN)/python benchmarks/llm.py --data $(DATA)
+
+bench-simulation: .venv/.dev ## Racing against GEPA and against evaluating everything
+	$(BIN)/python benchmarks/simulation.py
+
+bench-speed: .venv/.dev ## The evaluator's speed
+	.ci/offline $(BIN)/python benchmarks/speed.py
+
+bench-gateway: .venv/.dev ## The gateway's overhead, replay and cap
+	.ci/offline $(BIN)/python benchmarks/gateway.py
+
+bench-reading: .venv/.dev ## Reading 100,000 tasks
+	$(BIN)/python benchmarks/reading.py
+
+bench-suites: .venv/.dev tools ## A suite against the same CLI calls by hand
+	.ci/offline $(BIN)/python benchmarks/suites.py
+
+clean: ## Remove all that these tasks installed or wrote
+	rm -rf .venv .tools .bench
+
+tools: .tools/.installed
+
+.tools/.installed: Makefile
+	@if command -v npm >/dev/null; then \
+		npm install --prefix .tools --no-package-lock --no-audit --no-fund --loglevel error $(AGENT_CLIS) && touch $@; \
+	else echo "npm is missing, so the tests of the agent CLIs will be skipped."; fi
+
+.venv/.made:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	@touch $@
+
+.venv/.run: pyproject.toml | .venv/.made
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | .venv/.made
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[api,ray]" --group dev
+	@touch $@ .venv/.run

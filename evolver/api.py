@@ -1,0 +1,224 @@
+"""The Python API. Each function does what the command of its name does, with the same options.
+
+`folder` is the project, or any folder below it. Bad input and outside failures raise `EvolverError`.
+Operations are imported where they are called, so that `status` does not pay for `evolve`.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from evolver import state
+from evolver.config import Config
+from evolver.errors import InputError
+from evolver.options import EvolveOptions, InitOptions, Place, RunOptions, to_settings
+from evolver.reports.status import Status, edited_sources, read_status
+from evolver.types.events import Listener, ignore
+from evolver.types.history import BASELINE, Certificate, Version
+from evolver.workspace.folder import Workspace
+from evolver.workspace.lock import holder, locked
+from evolver.workspace.opening import open_workspace
+
+if TYPE_CHECKING:
+    from evolver.operations.apply import Applied
+    from evolver.operations.forecasting import Forecast
+    from evolver.proposers.choice import Choice
+    from evolver.reports.traces import TaskTrace
+    from evolver.workspace.manifest import Change
+
+
+def init(
+    harness: Place, *, folder: Place = ".", on_event: Listener = ignore, **options: Unpack[InitOptions]
+) -> Status:
+    """Copies the harness, scorer and tasks into `folder/.harness-evolver/`, and scores the baseline."""
+    from evolver.operations.initialising import initialise
+    from evolver.operations.materials import Brought
+
+    _check_names(options, InitOptions)
+    brought = Brought()
+    if "suite" in options:
+        from evolver.suites.as_tasks import suite_tasks
+
+        suite = suite_tasks(Path(options["suite"]), Path(harness))
+        brought = Brought(suite.tasks, suite.files, suite.judge, suite.agents, suite.notes)
+    workspace = initialise(Path(folder).resolve(), Path(harness), options, on_event, brought)
+    return read_status(workspace, workspace.history())
+
+
+def evolve(*, folder: Place = ".", on_event: Listener = ignore, **options: Unpack[EvolveOptions]) -> Status:
+    """Runs the loop, after finishing what an interrupted one left, and certifies the best version."""
+    from evolver import orchestrator
+    from evolver.operations.crew import assemble
+    from evolver.operations.planning import Planner
+    from evolver.operations.session import open_session
+    from evolver.reports.roi import choose_effort
+
+    workspace = open_workspace(Path(folder), on_event)
+    resumed, config = _settle(workspace, options)
+    with open_session(workspace, "evolve", config, on_event) as session:
+        for warning in edited_sources(workspace, session.history):
+            session.report.warning(warning)
+        choice, each = _choose(workspace, config, resumed)
+        effort = config.evolution.effort
+        if effort == "adaptive":
+            effort = choose_effort(session.history, choice.name, config.evolution.proposer_model)
+            session.report.note(f"Effort: {effort}, by what each rung has returned here.")
+        crew = assemble(session, choice.name, effort, Path.cwd())
+        session.report.note(f"Proposer: {choice.name}, {choice.why}.")
+        session.certifies = resumed.get("certify", True)
+        certificate = orchestrator.evolve(session, crew, Planner(session, resumed, each))
+    return read_status(workspace, workspace.history()).model_copy(update={"certificate": certificate})
+
+
+def forecast(*, folder: Place = ".", **options: Unpack[EvolveOptions]) -> "Forecast":
+    """What `evolve` with these options would take. It spends nothing."""
+    from evolver.operations import forecasting
+
+    workspace = open_workspace(Path(folder))
+    resumed, config = _settle(workspace, options)
+    choice, each = _choose(workspace, config, resumed)
+    return forecasting.forecast(workspace, config, choice.name, each, certify=resumed.get("certify", True))
+
+
+def submit(
+    path: Place,
+    *,
+    parent: str | None = None,
+    folder: Place = ".",
+    on_event: Listener = ignore,
+    **options: Unpack[RunOptions],
+) -> Version:
+    """Judges a file, which replaces the parent's entry file, or a folder, which replaces all its files."""
+    from evolver.operations import submitting
+    from evolver.operations.session import open_session
+
+    workspace = open_workspace(Path(folder), on_event)
+    with open_session(workspace, "submit", _run_config(workspace, options), on_event) as session:
+        return submitting.submit(session, Path(path), parent)
+
+
+def certify(
+    version: str | None = None,
+    *,
+    folder: Place = ".",
+    on_event: Listener = ignore,
+    **options: Unpack[RunOptions],
+) -> Certificate:
+    """Compares a version, by default the best, with the baseline on the test tasks."""
+    from evolver.operations import certifying
+    from evolver.operations.session import open_session
+
+    workspace = open_workspace(Path(folder), on_event)
+    with open_session(workspace, "certify", _run_config(workspace, options), on_event) as session:
+        return certifying.certify(session, version)
+
+
+def status(*, folder: Place = ".", on_event: Listener = ignore) -> Status:
+    """Works while another command runs."""
+    workspace = open_workspace(Path(folder), on_event)
+    history = workspace.history()
+    if not holder(workspace) and state.needs_recovery(workspace, history):
+        with locked(workspace, "status"):
+            history = state.recover(workspace, on_event)
+    return read_status(workspace, history)
+
+
+def traces(
+    version: str | None = None,
+    *,
+    failed: bool = False,
+    grep: str | None = None,
+    task: str | None = None,
+    flipped: str | None = None,
+    folder: Place = ".",
+) -> "list[TaskTrace]":
+    """The search-task runs of a version, by default the best, that meet all the conditions."""
+    from evolver.reports.traces import query
+
+    workspace, history = _public(folder)
+    other = None if flipped is None else state.find(history, flipped).version
+    return query(
+        workspace, state.find(history, version).version, failed=failed, grep=grep, task=task, flipped=other
+    )
+
+
+def diff(old: str | None = None, new: str | None = None, *, folder: Place = ".") -> str:
+    """The patch from `old` to `new`. By default from the baseline to the best version."""
+    from evolver.integrations.git import patch
+    from evolver.workspace.programs import read_program
+
+    workspace, history = _public(folder)
+    first, second = state.find(history, old or BASELINE).version, state.find(history, new).version
+    return patch(*(read_program(workspace.version_dir(name)) for name in (first, second)), first, second)
+
+
+def verify(*, folder: Place = ".") -> "list[Change]":
+    """Every file that no longer matches its manifest."""
+    from evolver.workspace.manifest import SCORER, TASKS, changes
+
+    workspace = open_workspace(Path(folder))
+    subjects = [SCORER, TASKS, *(row.version for row in workspace.history())]
+    return [change for subject in subjects for change in changes(workspace, subject)]
+
+
+def report(output: Place | None = None, *, reveal: bool = False, folder: Place = ".") -> Path:
+    """Writes one HTML file, or Markdown if `output` ends in `.md`."""
+    from evolver.reports.writing import write_report
+
+    return write_report(open_workspace(Path(folder)), None if output is None else Path(output), reveal=reveal)
+
+
+def apply(
+    version: str | None = None, *, branch: str | None = None, undo: bool = False, folder: Place = "."
+) -> "Applied":
+    """Writes a version, by default the best, into the user's own files, or onto a new branch."""
+    from evolver.operations.apply import apply_version, undo_apply
+
+    workspace = open_workspace(Path(folder))
+    return undo_apply(workspace) if undo else apply_version(workspace, version, branch=branch)
+
+
+def _check_names(options: Mapping[str, Any], known: type) -> None:
+    if unknown := sorted(options.keys() - known.__annotations__.keys()):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+
+
+def _run_config(workspace: Workspace, options: Mapping[str, Any]) -> Config:
+    _check_names(options, RunOptions)
+    return workspace.config(to_settings(options))
+
+
+def _settle(workspace: Workspace, options: Mapping[str, Any]) -> tuple[dict[str, Any], Config]:
+    from evolver.operations.planning import resumed_options
+
+    _check_names(options, EvolveOptions)
+    resumed = resumed_options(workspace, options)
+    return resumed, workspace.config(to_settings(resumed))
+
+
+def _choose(workspace: Workspace, config: Config, options: Mapping[str, Any]) -> "tuple[Choice, int]":
+    """The proposer, and how many candidates it makes an iteration."""
+    from evolver.operations.session import user_environ
+    from evolver.proposers.choice import choose_proposer
+    from evolver.proposers.tuning import CANDIDATES
+
+    best = workspace.version_dir(state.best(workspace.history()).version)
+    choice, each = (
+        choose_proposer(config, best, user_environ(workspace)),
+        config.evolution.candidates_per_iter,
+    )
+    untold = each == 1 and "candidates_per_iter" not in options
+    return choice, CANDIDATES if choice.name == "tuner" and untold else each
+
+
+def _public(folder: Place) -> tuple[Workspace, list[Version]]:
+    """A confined proposer cannot read the records, and takes `summary.json` at its word."""
+    workspace = open_workspace(Path(folder))
+    try:
+        history = workspace.history()
+    except PermissionError:
+        history = []
+    history = history or state.stored_history(workspace) or []
+    if not history:
+        raise InputError(f"{workspace.summary_file} is damaged.", "`evolver status` rebuilds it.")
+    return workspace, history

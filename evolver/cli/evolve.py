@@ -1,0 +1,104 @@
+"""`evolver evolve`."""
+
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from evolver.cli import summary, terminal
+from evolver.cli.flags import given, run_flags
+from evolver.cli.progress import show_progress
+from evolver.config import Effort
+from evolver.errors import OutsideError
+from evolver.reports.status import Status
+
+if TYPE_CHECKING:
+    from evolver.operations.forecasting import Forecast
+
+_STOPS = {
+    "iterations": "all iterations are done",
+    "stagnation": "the last iterations brought no gain (--stagnation 0 turns this stop off)",
+    "target": "the target score is reached",
+    "budget": "the budget is spent",
+    "exhausted": "the proposer has nothing new",
+}
+
+
+@click.command("evolve")
+@click.option(
+    "--iterations", type=click.IntRange(0), metavar="N", help="How many more. Default: 10, or what is left."
+)
+@click.option(
+    "--candidates-per-iter", type=click.IntRange(1, 256), metavar="N", help="Default: 1, and 8 for the tuner."
+)
+@click.option("--target", type=float, metavar="SCORE", help="Stop once the best version reaches it.")
+@click.option(
+    "--stagnation", type=click.IntRange(0), metavar="N", help="Stop after N without a gain. Default: 3."
+)
+@click.option("--certify/--no-certify", default=None, help="End with the certificate. On by default.")
+@click.option("--dry-run", is_flag=True, help="Forecast task runs, dollars and time, and spend nothing.")
+@click.option(
+    "--proposer", metavar="NAME", help="auto, claude-code, codex, gemini-cli, api, command or tuner."
+)
+@click.option("--proposer-command", metavar="CMD", help="The program of the command proposer.")
+@click.option("--proposer-model", metavar="M", help="The agent's model.")
+@click.option(
+    "--effort", type=click.Choice(get_args(Effort)), help="flat adds a reviewer, and full a diagnoser too."
+)
+@click.option(
+    "--max-repair-rounds", type=click.IntRange(0), metavar="N", help="For a broken candidate. Default: 2."
+)
+@click.option(
+    "--max-task-runs", type=click.IntRange(0), metavar="N", help="An exact cap on this command's runs."
+)
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="For the races and the tuner.")
+@run_flags
+def command(dry_run: bool, progress: str, as_json: bool, **options: Any) -> None:
+    """Propose and race new versions, then certify the best. It first finishes what a stopped run left."""
+    from evolver import api
+
+    if dry_run:
+        forecast = api.forecast(**given(options))
+        terminal.print_json(forecast) if as_json else _show_forecast(forecast)
+        return
+    cap = " Give --budget again: a cap holds for one command." if options["budget"] is not None else ""
+    resume = f"All that was finished is saved. To resume, run `evolver evolve`.{cap}"
+    try:
+        with show_progress(progress) as on_event:
+            status = api.evolve(on_event=on_event, **given(options))
+    except KeyboardInterrupt as stop:
+        stop.add_note(resume)
+        raise
+    except OutsideError as error:
+        raise OutsideError(error.message, f"{error.hint}\n{resume}".strip()) from None
+    if as_json:
+        terminal.print_json(status)
+        return
+    show_outcome(status)
+    terminal.next_step(summary.advice(status))
+
+
+def show_outcome(status: Status) -> None:
+    terminal.say(f"\nStopped: {_STOPS[status.stop_reason or 'iterations']}.")
+    summary.show_best(status)
+    summary.show_spend(status)
+    if status.certificate:
+        terminal.say()
+        summary.show_certificate(status.certificate)
+    elif not status.splits["test"]:
+        terminal.say("There are no test tasks, so nothing is proven.", color="yellow")
+
+
+def _show_forecast(forecast: "Forecast") -> None:
+    runs, cost, seconds = forecast.task_runs, forecast.cost_usd, forecast.seconds
+    terminal.say(
+        f"{forecast.iterations} iterations with {forecast.proposer}, up to {forecast.candidates} candidates:"
+    )
+    terminal.say(f"  task runs  {runs.low:,} to {runs.high:,}")
+    dollars = f"{terminal.dollars(cost.low)} to {terminal.dollars(cost.high)}" if cost else "unknown"
+    terminal.say(f"  cost       {dollars}")
+    terminal.say(f"  time       {terminal.duration(seconds.low)} to {terminal.duration(seconds.high)}")
+    for note in forecast.notes:
+        terminal.say(note)
+    terminal.next_step(
+        "nothing was spent. Leave out --dry-run to start, and add --budget USD for a hard cap."
+    )

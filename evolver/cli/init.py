@@ -1,0 +1,98 @@
+"""`evolver init`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evolver.cli import summary, terminal
+from evolver.cli.flags import given, run_flags
+from evolver.cli.progress import show_progress
+
+_PATH = click.Path()
+
+
+def _checks(ctx: click.Context, param: click.Parameter, typed: tuple[str, ...]) -> dict[str, Any]:
+    checks: dict[str, Any] = {}
+    for text in typed:
+        name, _, check = text.partition("=")
+        if not (name and check.strip()) or " " in name or name in checks:
+            raise click.BadParameter(
+                f'{text!r} is not NAME=CMD with a name of its own, such as tests="pytest -q".'
+            )
+        try:
+            checks[name] = json.loads(check) if check.lstrip().startswith('{"') else check
+        except ValueError as error:
+            raise click.BadParameter(f"{name} starts like a JSON object, and is none: {error}.") from None
+    return checks
+
+
+def _rubric(ctx: click.Context, param: click.Parameter, typed: str | None) -> str | None:
+    return Path(typed).read_text("utf-8-sig", errors="replace") if typed and os.path.isfile(typed) else typed
+
+
+@click.command("init")
+@click.option("--harness", required=True, type=_PATH, help="Your program: one file, or a folder.")
+@click.option("--eval", type=_PATH, help="Your eval script: one file, or a folder.")
+@click.option(
+    "--scorer", metavar="NAME", help="In place of a script: exact, contains, regex, numeric, f1, json, judge."
+)
+@click.option(
+    "--tasks", type=_PATH, help="A folder, or JSON, JSONL, CSV, TSV, YAML or xlsx. Default: tasks/ or tasks.*"
+)
+@click.option("--langsmith-dataset", metavar="NAME_OR_ID", help="Take the tasks from LangSmith.")
+@click.option("--suite", type=_PATH, help="Take tasks and scorer from an agent test suite.")
+@click.option("--harness-config", type=_PATH, help="Default: config.json beside the harness.")
+@click.option(
+    "--entry", metavar="FILE[:FUNCTION]", help="The file to run, or a function to call with the input."
+)
+@click.option("--command", metavar="CMD", help="How to start the harness, if not by its file's ending.")
+@click.option("--read", multiple=True, type=_PATH, help="Let confined processes read this too.")
+@click.option(
+    "--check", "checks", multiple=True, callback=_checks, metavar="NAME=CMD", help="A candidate must pass it."
+)
+@click.option("--input-field", "input_fields", multiple=True, metavar="F", help="A column that is the input.")
+@click.option("--expected-field", metavar="F", help="The column with the expected answer.")
+@click.option(
+    "--metadata-field", "metadata_fields", multiple=True, metavar="F", help="A column for the harness too."
+)
+@click.option("--split", metavar="40/30/30|none", help="Search, validation and test. Default: by the count.")
+@click.option("--include", multiple=True, metavar="GLOB", help="Take only these of the harness's files.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these out.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SEC", help="For one task. Default: 60."
+)
+@click.option("--memory", type=click.IntRange(16), metavar="MB", help="For one task. Default: 4096.")
+@click.option(
+    "--repeats", type=click.IntRange(1, 100), metavar="N", help="Samples a task, for a noisy harness."
+)
+@click.option(
+    "--failure-score", type=float, metavar="X", help="The score of a crash or time-out. Default: 0."
+)
+@click.option("--tolerance", type=click.FloatRange(0), metavar="X", help="For --scorer numeric.")
+@click.option(
+    "--rubric", callback=_rubric, metavar="TEXT|FILE", help="For --scorer judge: what a good output is."
+)
+@click.option("--judge", metavar="AGENT", help="For --scorer judge. Default: the first agent that can run.")
+@click.option("--judge-model", metavar="M", help="For --scorer judge.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="For the splits, the races and the tuner.")
+@click.option("--force", is_flag=True, default=None, help="Move an existing folder aside, and start again.")
+@run_flags
+def command(harness: str, progress: str, as_json: bool, **options: Any) -> None:
+    """Copy a harness, a scorer and tasks into .harness-evolver/, and score the baseline."""
+    from evolver import api, state
+
+    with show_progress(progress) as on_event:
+        status = api.init(harness, on_event=on_event, **given(options))
+    if as_json:
+        terminal.print_json(status)
+        return
+    baseline = status.history[0]
+    tasks = status.splits["search"] + status.splits["validation"]
+    failed = f", with {baseline.failures} failed" if baseline.failures else ""
+    score = state.show_score(baseline.combined_score)
+    terminal.say(f"Made .harness-evolver/. The baseline scores {score} on {tasks:,} tasks{failed}.")
+    summary.show_spend(status)
+    terminal.next_step("`evolver evolve --iterations 5`. Add --dry-run to see first what it would take.")

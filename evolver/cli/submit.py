@@ -1,0 +1,40 @@
+"""`evolver submit`."""
+
+from typing import Any
+
+import click
+
+from evolver.cli import terminal
+from evolver.cli.flags import given, run_flags
+from evolver.cli.progress import show_progress
+
+
+@click.command("submit")
+@click.argument("path", type=click.Path())
+@click.option("--parent", metavar="VERSION", help="The version that it builds on. Default: the best.")
+@run_flags
+def command(path: str, parent: str | None, progress: str, as_json: bool, **options: Any) -> None:
+    """Judge a version that was made elsewhere.
+
+    A file replaces the parent's entry file. A folder replaces all its files, and may hold a proposal.md.
+    """
+    from evolver import api, state
+
+    with show_progress(progress) as on_event:
+        row = api.submit(path, parent=parent, on_event=on_event, **given(options))
+    if as_json:
+        terminal.print_json(row)
+        return
+    terminal.say(f"{row.version}: {state.show_verdict(row)}, {row.reason}.", bold=True)
+    if row.combined_score is not None:
+        score = state.show_score(row.combined_score)
+        terminal.say(f"It scores {score}. Against {row.parent}: {state.show_delta(row)}.")
+    if row.verdict == "promoted":
+        terminal.next_step(
+            "it is the best version now. `evolver certify` tests it, or `evolver evolve` builds on it."
+        )
+    elif not all(row.checks.values()):
+        terminal.next_step(f"the checks' output is in .harness-evolver/harnesses/{row.version}/scores.json.")
+    else:
+        shows = f"`evolver traces {row.version} --failed` shows what it missed"
+        terminal.next_step(f"{shows if row.task_runs else 'change it, and submit it again'}.")

@@ -1,0 +1,93 @@
+"""The parts of a project's status that several commands print."""
+
+from collections.abc import Sequence
+
+from evolver import state
+from evolver.cli.terminal import dollars, say, table
+from evolver.reports.status import Status
+from evolver.types.history import BASELINE, Certificate, Version
+
+_COLORS = {"promoted": "green", "invalid": "yellow", "rejected": "yellow"}
+
+
+def show_history(rows: Sequence[Version], best: str) -> None:
+    table(
+        ["", "version", "parent", "score", "against parent", "runs", "verdict"],
+        [
+            [
+                "*" if row.version == best else "",
+                row.version,
+                row.parent or "-",
+                state.show_score(row.combined_score),
+                state.show_delta(row),
+                str(row.task_runs),
+                state.show_verdict(row) + _detail(row),
+            ]
+            for row in rows
+        ],
+        [_COLORS.get(row.verdict) for row in rows],
+    )
+
+
+def _detail(row: Version) -> str:
+    if row.verdict in ("invalid", "rejected"):
+        return f": {row.reason[:100]}"
+    return f" ({row.failures} failed)" if row.failures else ""
+
+
+def show_best(status: Status) -> None:
+    best, baseline = status.best, state.show_score(status.history[0].combined_score)
+    if best.version == BASELINE:
+        say(f"Best: the baseline, with {baseline}.", bold=True)
+    else:
+        score = state.show_score(best.combined_score)
+        say(f"Best: {best.version}, with {score} against the baseline's {baseline}.", bold=True)
+
+
+def show_spend(status: Status) -> None:
+    if status.spend:
+        parts = [
+            f"{role} {dollars(spent.paid_usd)} ({spent.calls - spent.replayed_calls:,} calls)"
+            for role, spent in status.spend.items()
+        ]
+        say(f"Spent so far: {', '.join(parts)}.")
+    saved = status.saved
+    savings = [
+        f"{count:,} {what}{f' ({about}{dollars(usd)})' if usd else ''}"
+        for count, what, about, usd in (
+            (saved.task_runs, "task runs by racing", "about ", saved.racing_usd),
+            (saved.replayed_calls, "calls by replay", "", saved.replay_usd),
+        )
+        if count
+    ]
+    if savings:
+        say(f"Saved: {', '.join(savings)}.")
+
+
+def show_certificate(certificate: Certificate) -> None:
+    say(
+        certificate.statement.replace(". The difference", ".\nThe difference"),
+        color="green" if certificate.proven else "yellow",
+    )
+    if certificate.checks:
+        say(
+            "Checks: "
+            + ", ".join(f"{name} {'passed' if ok else 'FAILED'}" for name, ok in certificate.checks.items())
+        )
+    for caveat in certificate.caveats:
+        say(f"  {caveat}")
+
+
+def advice(status: Status) -> str:
+    if status.running:
+        return "`evolver status` again, to follow it."
+    if status.stop_reason == "budget":
+        return "`evolver evolve` with a new cap goes on where this stopped."
+    if status.pending or status.stop_reason in ("interrupted", "error"):
+        return "`evolver evolve` goes on where it stopped."
+    if status.best.version == BASELINE:
+        tried = "`evolver traces --failed` shows what is missed, and " if status.iterations else ""
+        return f"{tried}`evolver evolve` tries to beat the baseline."
+    if status.splits["test"] and not status.certificate:
+        return f"`evolver certify` tests {status.best.version} on the test tasks."
+    return "`evolver diff` shows the change, `evolver report` explains it, and `evolver apply` takes it."

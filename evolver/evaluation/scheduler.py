@@ -1,0 +1,177 @@
+"""Keeps the workers full from one queue of task runs, whichever version and batch they belong to."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from functools import partial
+
+from evolver.errors import BudgetSpent, InputError, OutsideError
+from evolver.evaluation.subject import Subject
+from evolver.evaluation.task_runs import Flight, TaskRuns
+from evolver.types.calls import Refusal
+from evolver.types.tasks import Task
+
+ATTEMPTS = 2
+"""For a run that met a provider fault. The gateway has retried each call many times by then."""
+
+
+class ForbiddenModel(Exception):
+    """The version called a model that the baseline does not."""
+
+
+@dataclass(eq=False)
+class _Wanted:
+    subject: Subject
+    task: Task
+    repeat: int
+    attempts: int = 0
+    started: bool = False
+    ended: bool = False
+    watched: bool = False
+    """A caller sleeps until this one ends. Waking it for every run would slow short tasks."""
+    error: BaseException | None = None
+
+
+class Scheduler:
+    """One thread starts and stores all runs, so the queue moves while its callers score or propose."""
+
+    def __init__(self, runs: TaskRuns, jobs: int, max_runs: int | None) -> None:
+        self.jobs = jobs
+        self.runs_left = max_runs
+        self.runs_kept = 0
+        """Of `runs_left`, for the certificate."""
+        self._runs = runs
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._wanted: dict[tuple[Subject, str, int], _Wanted] = {}
+        self._urgent: deque[_Wanted] = deque()
+        self._later: deque[_Wanted] = deque()
+        self._flying = 0
+        self._halt: BaseException | None = None
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="scheduler", daemon=True)
+        self._thread.start()
+
+    def start(self, subject: Subject, runs: Iterable[tuple[Task, int]], *, urgent: bool) -> list[_Wanted]:
+        """Queues those that are not stored yet. Unless urgent, they go only to idle workers."""
+        asked = []
+        with self._changed:
+            if self._closed:
+                raise CancelledError
+            for task, repeat in runs:
+                key = (subject, task.id, repeat)
+                if key in self._wanted or (task.id, repeat) not in subject.journal_of(task.id, repeat).runs:
+                    asked.append(self._wanted.setdefault(key, _Wanted(subject, task, repeat)))
+            (self._urgent if urgent else self._later).extend(asked)
+        self._inbox.put(lambda: None)
+        return asked
+
+    def finish(self, subject: Subject, runs: Iterable[tuple[Task, int]], tick: Callable[[int], None]) -> None:
+        """Returns once all are stored. `tick` hears how many are left."""
+        asked = self.start(subject, runs, urgent=True)
+        left = asked
+        while left:
+            tick(len(left))
+            with self._changed:
+                last = left[-1]
+                last.watched = True
+                if not (last.ended or self._closed):
+                    self._changed.wait(0.25)
+                if self._closed:
+                    raise CancelledError
+                left = [one for one in left if not one.ended]
+        for one in asked:
+            if one.error:
+                raise one.error
+
+    def drop(self, subject: Subject) -> None:
+        """Forgets its queued runs, and waits for those in flight, so that its folder can be sealed."""
+        with self._changed:
+            while not self._closed:
+                theirs = [one for one in self._wanted.values() if one.subject is subject]
+                self._end([one for one in theirs if not one.started], CancelledError())
+                if not any(one.started for one in theirs):
+                    return
+                self._changed.wait(0.05)
+
+    def close(self) -> None:
+        """From here on nothing is stored, so a run that is killed is not taken for a failure."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self._inbox.put(lambda: None)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while not self._closed:
+            self._inbox.get()()
+            while not self._closed and (wanted := self._next()):
+                self._launch(wanted)
+
+    def _next(self) -> _Wanted | None:
+        with self._changed:
+            while not self._halt and self._flying < self.jobs and (self._urgent or self._later):
+                wanted = (self._urgent or self._later).popleft()
+                if wanted.started or wanted.ended:
+                    continue
+                if self.runs_left is None or self.runs_left > self.runs_kept:
+                    wanted.started = True
+                    return wanted
+                self._halt = BudgetSpent("--max-task-runs is reached.")
+            if self._halt and not self._flying:  # those in flight were paid for, so they land first
+                self._end(list(self._wanted.values()), self._halt)
+                self._halt = None
+            return None
+
+    def _launch(self, wanted: _Wanted) -> None:
+        try:
+            flight = self._runs.launch(wanted.subject, wanted.task, wanted.repeat)
+        except Exception as error:
+            self._halt = error
+            return
+        wanted.attempts += 1
+        self._flying += 1
+        if self.runs_left is not None:
+            self.runs_left -= 1
+        flight.future.add_done_callback(lambda _: self._inbox.put(partial(self._land, wanted, flight)))
+
+    def _land(self, wanted: _Wanted, flight: Flight) -> None:
+        self._flying -= 1
+        try:
+            refusal = self._runs.land(flight)
+        except Exception as error:  # it reaches the callers through `_halt`
+            self._halt = self._halt or error
+            return
+        with self._changed:
+            if refusal is None:
+                self._end([wanted], None)
+            elif refusal.kind == "model":
+                theirs = [one for one in self._wanted.values() if one.subject is wanted.subject]
+                self._end(
+                    [wanted, *(one for one in theirs if not one.started)], ForbiddenModel(refusal.message)
+                )
+            elif refusal.kind == "provider" and wanted.attempts < ATTEMPTS:
+                wanted.started = False
+                self._urgent.appendleft(wanted)
+            else:
+                self._halt = self._halt or refusal_error(refusal)
+
+    def _end(self, some: list[_Wanted], error: BaseException | None) -> None:
+        for wanted in some:
+            wanted.ended, wanted.error = True, error
+            self._wanted.pop((wanted.subject, wanted.task.id, wanted.repeat), None)
+        if any(wanted.watched for wanted in some):
+            self._changed.notify_all()
+
+
+def refusal_error(refusal: Refusal) -> Exception:
+    if refusal.kind == "budget":
+        return BudgetSpent(refusal.message)
+    if refusal.kind == "provider":
+        return OutsideError(
+            refusal.message, "The task runs that met this are unscored, and count for nothing."
+        )
+    return InputError(refusal.message)

@@ -1,0 +1,47 @@
+"""A version as the evaluator sees it: its files, and the runs that it has so far."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from evolver.types.runs import Program
+from evolver.workspace.folder import Workspace
+from evolver.workspace.journal import Journal
+from evolver.workspace.programs import read_program
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    version: str
+    program: Program
+    journal: Journal
+    """Where new runs go."""
+    sealed: Journal | None
+    """The runs that its verdict rests on, once it has one. Its folder is not written to again."""
+    models: Collection[str] | None
+    """That it may call. None allows any."""
+
+    @classmethod
+    def load(cls, workspace: Workspace, version: str, models: Collection[str] | None) -> "Subject":
+        finished = workspace.record_file(version).exists()
+        return cls(
+            version,
+            read_program(workspace.version_dir(version)),
+            Journal(workspace, version, test=finished),
+            Journal(workspace, version) if finished else None,
+            models,
+        )
+
+    def journal_of(self, task: str, repeat: int) -> Journal:
+        """The one that holds this run, or will."""
+        return self.sealed if self.sealed and (task, repeat) in self.sealed.runs else self.journal
+
+    @property
+    def journals(self) -> list[Journal]:
+        return [self.sealed, self.journal] if self.sealed else [self.journal]
+
+    def scores(self, failure_score: float) -> dict[str, float]:
+        return {task: score for part in self.journals for task, score in part.scores(failure_score).items()}
+
+    @property
+    def not_a_mean(self) -> bool:
+        return any(batch.not_a_mean for part in self.journals for batch in part.batches)

@@ -1,0 +1,80 @@
+"""One task run, from its gateway token to its line in the journal."""
+
+import hashlib
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from evolver.evaluation.subject import Subject
+from evolver.gateway.gateway import Gateway, Ticket
+from evolver.integrations.langsmith_tracing import Tracer
+from evolver.secrets import Mask
+from evolver.types.calls import Refusal, Usage
+from evolver.types.runs import Execution, Executor, Job
+from evolver.types.tasks import Task
+from evolver.workspace import traces
+from evolver.workspace.files import encode
+from evolver.workspace.folder import Workspace
+from evolver.workspace.journal import TaskRun
+
+
+@dataclass(frozen=True)
+class Flight:
+    """A run that has started."""
+
+    subject: Subject
+    task: Task
+    repeat: int
+    ticket: Ticket
+    future: Future[Execution]
+
+
+@dataclass(frozen=True)
+class TaskRuns:
+    workspace: Workspace
+    executor: Executor
+    gateway: Gateway
+    tracer: Tracer
+    mask: Mask
+
+    def launch(self, subject: Subject, task: Task, repeat: int) -> Flight:
+        given = task.for_harness()
+        # By content, so that a task which keeps its id and changes is not answered from the cache.
+        key = f"{hashlib.sha256(encode(given)).hexdigest()}:{repeat}"
+        ticket = self.gateway.open("harness", replay_key=key, models=subject.models)
+        env = {**ticket.env, **self.tracer.harness_env(subject.version, task, repeat)}
+        job = Job(subject.program, given, env, ticket.waited_sec, key, subject.models)
+        return Flight(subject, task, repeat, ticket, self.executor.submit(job))
+
+    def land(self, flight: Flight) -> Refusal | None:
+        """Stores a run that has ended, unless the gateway has a reason why it cannot count."""
+        metering = flight.ticket.close()
+        ran = flight.future.result()
+        metering = ran.metering or metering
+        subject, task, refusal = flight.subject, flight.task, metering.refusal
+        if refusal and refusal.kind == "model" and subject.sealed:  # too late to reject it
+            ran, refusal = replace(ran, output=None, error=refusal.message), None
+        if refusal:
+            return refusal.model_copy(update={"message": self.mask.text(refusal.message)})
+        mask = self.mask.plus(flight.ticket.token)
+        offset = None
+        if task.split == "search" and not subject.sealed:
+            logs = self.workspace.version_dir(subject.version) / "traces"
+            folder = traces.trace_dir(self.workspace, subject.version, task.id, flight.repeat)
+            traces.write_public(folder, logs, task, ran, metering.calls, mask)
+        else:
+            offset = traces.write_private(subject.journal, task, ran, metering.calls, mask)
+        replayed_ms = sum(call.ms for call in metering.calls if call.replayed)
+        run = TaskRun(
+            task=task.id,
+            repeat=flight.repeat,
+            error=None if ran.error is None else mask.text(ran.error),
+            ms=round(max(0.0, ran.ms - metering.waited_ms) + replayed_ms, 1),
+            cpu_ms=round(ran.cpu_ms, 1),
+            memory_mb=round(ran.memory_mb, 1),
+            usage=Usage.of(metering.calls) if metering.calls else None,
+            models=tuple(sorted({call.model for call in metering.calls if call.model})),
+            offset=offset,
+        )
+        subject.journal.add(run)
+        self.tracer.task_run(subject.version, task, flight.repeat, ran, metering.calls)
+        return None

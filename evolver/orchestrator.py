@@ -1,0 +1,52 @@
+"""The loop. The command line, the Python API and the slash commands all come here."""
+
+from evolver import state
+from evolver.errors import BudgetSpent
+from evolver.operations.certifying import certify, keep_back
+from evolver.operations.crew import Crew
+from evolver.operations.judging import judge
+from evolver.operations.planning import Planner
+from evolver.operations.proposing import propose_round
+from evolver.operations.session import Session
+from evolver.operations.submitting import SUBMITTED, finish
+from evolver.types.history import Certificate, StopReason
+
+
+def evolve(session: Session, crew: Crew, planner: Planner) -> Certificate | None:
+    """However it ends, the plan says why, and what is left."""
+    try:
+        reason = _search(session, crew, planner)
+        certificate = _certify(session) if session.certifies else None
+    except BaseException as error:
+        planner.stop("interrupted" if isinstance(error, KeyboardInterrupt) else "error")
+        raise
+    planner.stop("budget" if session.certifies and certificate is None else reason)
+    return certificate
+
+
+def _search(session: Session, crew: Crew, planner: Planner) -> StopReason:
+    try:
+        for candidate in session.workspace.pending():
+            if candidate.proposer.name == SUBMITTED:
+                finish(session, candidate)
+        while not (reason := planner.stop_reason()):
+            keep_back(session)
+            candidates = propose_round(session, crew, planner.begin_round())
+            for place, candidate in enumerate(candidates):
+                judge(session, candidate, waiting=candidates[place + 1 :])
+            planner.end_round()
+    except BudgetSpent as spent:
+        session.report.note(spent.message)
+        return "budget"
+    return reason
+
+
+def _certify(session: Session) -> Certificate | None:
+    try:
+        return certify(session)
+    except BudgetSpent:
+        best = state.best(session.history).version
+        session.report.warning(
+            f"The cap leaves too little to certify {best}. `evolver certify` finishes that."
+        )
+        return None

@@ -1,0 +1,163 @@
+"""Agents as proposer, diagnoser and reviewer."""
+
+import hashlib
+import json
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evolver.assets import asset
+from evolver.backends.agent import Request
+from evolver.backends.docs_servers import lookups
+from evolver.backends.runner import AgentRunner
+from evolver.errors import BudgetSpent, OutsideError
+from evolver.integrations.git import patch
+from evolver.proposers.brief import Briefer, clip, render
+from evolver.proposers.proposer import Assignment
+from evolver.secrets import Mask
+from evolver.types.agents import Trajectory
+from evolver.types.calls import Role
+from evolver.types.history import Authorship
+from evolver.workspace.files import append, encode, read_log, remove
+from evolver.workspace.programs import PROPOSAL, read_program, read_proposal
+
+PROMPT = "agents/harness-evolver-proposer.md"
+_COMMANDS = ("evolver traces", "evolver diff")
+_LOOKUP_NOTE = "Docs lookup (recorded by evolver):"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One role, filled by an agent and a model."""
+
+    role: Role
+    agent: str
+    model: str | None
+    runner: AgentRunner
+    briefer: Briefer
+    mask: Mask
+    progress: Callable[[str], None]
+
+    def ask(self, assignment: Assignment, prompt: str, instructions: str = "") -> Trajectory:
+        """Keeps the trajectory for the version, and raises for a failure that is not the idea's."""
+        workspace, proposing = self.briefer.workspace, self.role == "proposer"
+        request = Request(
+            prompt=prompt,
+            cwd=assignment.folder,
+            role=self.role,
+            instructions=instructions,
+            model=self.model,
+            writable=proposing,
+            read=[workspace.root],
+            env=self.briefer.env,
+            commands=(*_COMMANDS, *self.briefer.tracer.programs),
+            docs_servers=workspace.project if proposing else None,
+            budget_share=1 / assignment.slots,
+            watch=lambda so_far: self.progress(f"{assignment.version}: {self.role}, turn {so_far.replies}"),
+            evidence=self.briefer.evidence(assignment),
+            timeout_sec=self.briefer.config.evolution.proposer_timeout_sec,
+        )
+        trajectory = self.runner.run(self.agent, request)
+        error = self.mask.text(trajectory.error or trajectory.stop_reason)
+        if trajectory.stop_reason == "budget":
+            raise BudgetSpent(error)
+        silent = trajectory.stop_reason == "timeout" and not trajectory.turns
+        if silent or trajectory.stop_reason not in ("done", "max_turns", "timeout"):
+            raise OutsideError(
+                f"The {self.role} {self.agent} failed: {error}",
+                f"No iteration was spent. `evolver doctor --agent {self.agent} --live` checks it.",
+            )
+        line = {"role": self.role, "prompt": prompt, **trajectory.model_dump()}
+        append(workspace.trajectory_file(assignment.version), self.mask.data(encode(line)))
+        return trajectory
+
+
+@dataclass
+class Diagnoser:
+    seat: Seat
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def diagnosis(self, assignment: Assignment) -> tuple[str, float | None]:
+        """The iteration's one write-up, and this candidate's share of its cost."""
+        file = self.seat.briefer.workspace.private / "diagnoses" / f"{assignment.iteration}.jsonl"
+        with self._lock:
+            stored = next(read_log(file), None)
+            if stored is None:
+                prompt = render(
+                    "diagnose.md", parent=assignment.parent, brief=self.seat.briefer.brief(assignment)
+                )
+                trajectory = self.seat.ask(assignment, prompt)
+                stored = {"text": self.seat.mask.text(trajectory.final_text), "cost_usd": trajectory.cost_usd}
+                append(file, encode(stored))
+        return stored["text"], stored["cost_usd"] and stored["cost_usd"] / assignment.slots
+
+
+class AgentProposer:
+    can_repair = True
+
+    def __init__(self, seat: Seat) -> None:
+        self.name, self.model, self._seat = seat.agent, seat.model, seat
+        self._instructions = re.sub(
+            r"\A---\n.*?\n---\n+", "", asset(PROMPT).read_text("utf-8"), flags=re.DOTALL
+        )
+
+    def propose(self, assignment: Assignment) -> Authorship:
+        trajectory = self._seat.ask(assignment, self._seat.briefer.brief(assignment), self._instructions)
+        self._document(assignment.folder, trajectory, repairing=assignment.repair is not None)
+        return Authorship(
+            name=self.name,
+            model=trajectory.model or self.model,
+            prompt_hash=hashlib.sha256(self._instructions.encode()).hexdigest()[:16],
+            session_id=trajectory.session_id,
+            cost_usd=trajectory.cost_usd,
+        )
+
+    def _document(self, folder: Path, trajectory: Trajectory, *, repairing: bool) -> None:
+        """Says whether docs were looked up, from the tool calls and not from the agent's word."""
+        if (folder / PROPOSAL).is_symlink():
+            return  # the link gets it rejected
+        lines = (read_proposal(folder) or trajectory.final_text).rstrip().splitlines()
+        looked_up = [f"{call.name} {clip(call.arguments, 120)}" for call in lookups(trajectory)]
+        if repairing and not looked_up and any(line.startswith(_LOOKUP_NOTE) for line in lines):
+            return
+        text = "\n".join(line for line in lines if not line.startswith(_LOOKUP_NOTE)).rstrip()
+        note = f"{_LOOKUP_NOTE} {'; '.join(looked_up[:10]) or 'none'}"
+        remove(folder / PROPOSAL)
+        (folder / PROPOSAL).write_bytes(f"{text}\n\n{note}\n".lstrip().encode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    seat: Seat
+    rounds: int
+
+    def objection(self, assignment: Assignment) -> tuple[str | None, float | None]:
+        """What it wants repaired, and what asking cost. A reply that cannot be read objects to nothing."""
+        workspace = self.seat.briefer.workspace
+        old, new = read_program(workspace.version_dir(assignment.parent)), read_program(assignment.folder)
+        prompt = render(
+            "review.md",
+            version=assignment.version,
+            parent=assignment.parent,
+            root=workspace.root,
+            rows=assignment.history[1:][-15:],
+            proposal=read_proposal(assignment.folder),
+            patch=patch(old, new, assignment.parent, assignment.version),
+        )
+        trajectory = self.seat.ask(assignment, prompt)
+        return read_review(self.seat.mask.text(trajectory.final_text)), trajectory.cost_usd
+
+
+def read_review(reply: str) -> str | None:
+    tail = reply[-8000:]
+    for start in reversed([found.start() for found in re.finditer(r'\{\s*"(repair|reason)"', tail)]):
+        try:
+            said, _ = json.JSONDecoder().raw_decode(tail, start)
+        except (ValueError, RecursionError):
+            continue
+        return (
+            str(said.get("reason") or "The reviewer gave no reason.") if said.get("repair") is True else None
+        )
+    return None

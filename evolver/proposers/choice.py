@@ -1,0 +1,65 @@
+"""Chooses the proposer, and says why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from evolver.config import Config
+from evolver.errors import InputError, OutsideError
+from evolver.proposers.search_space import read_space
+
+_NO_SPACE = 'For the tuner, list what to vary in config.json: "search_space": {"k": [1, 3, 5]}.'
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    why: str
+
+
+def choose_proposer(config: Config, best: Path, environ: Mapping[str, str]) -> Choice:
+    """`best` is the best version's folder. A missing or logged-out agent is reported here, for free."""
+    name, asked = config.evolution.proposer, "as asked"
+    if name == "auto" and config.evolution.proposer_command:
+        name, asked = "command", "since a proposer command is set"
+    elif name == "auto" and config.roles.proposer.agent:
+        name, asked = config.roles.proposer.agent, "as roles.proposer says"
+    if name == "auto":
+        return _automatic(best, environ)
+    if name == "command" and not config.evolution.proposer_command:
+        raise InputError(
+            "The command proposer has no command.", 'Add --proposer-command "python3 propose.py".'
+        )
+    if name == "tuner" and read_space(best / "config.json") is None:
+        raise InputError("The tuner has nothing to vary.", _NO_SPACE)
+    if name not in ("command", "tuner"):
+        require_agent(name, environ)
+    return Choice(name, asked)
+
+
+def require_agent(name: str, environ: Mapping[str, str]) -> None:
+    from evolver.backends.registry import agent_problem, load_agent
+
+    installed = load_agent(name).program(environ) is not None
+    if problem := agent_problem(name, environ):
+        raise OutsideError(problem, "Nothing was spent.") if installed else InputError(problem)
+
+
+def _automatic(best: Path, environ: Mapping[str, str]) -> Choice:
+    from evolver.backends.registry import agent_names, installed_agents, load_agent
+
+    # `api` needs a model's name, and a key that is there for the harness is no request to use it.
+    if ready := [name for name in installed_agents(environ) if name != "api"]:
+        return Choice(ready[0], "the first agent found that is installed and logged in")
+    present = [name for name in agent_names() if name != "api" and load_agent(name).program(environ)]
+    if read_space(best / "config.json") is not None:
+        lack = f"{present[0]} is not logged in" if present else "no agent is installed"
+        return Choice("tuner", f"since {lack} and config.json has a search_space")
+    if present:
+        require_agent(present[0], environ)
+    raise InputError(
+        "There is no proposer: no agent is installed, and the harness has no search_space.",
+        f"Install an agent, for example with: {load_agent('claude-code').install}\n"
+        "Or use any model API (--proposer api --proposer-model M), or a program (--proposer-command CMD).\n"
+        + _NO_SPACE,
+    )

@@ -1,0 +1,90 @@
+"""Any program as a proposer, by the contract."""
+
+import hashlib
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from evolver.backends.home import own_install
+from evolver.errors import BudgetSpent, InputError, OutsideError
+from evolver.gateway.gateway import Gateway
+from evolver.proposers.brief import Briefer
+from evolver.proposers.proposer import Assignment
+from evolver.sandbox.box import Command, Sandbox
+from evolver.types.calls import Usage
+from evolver.types.history import Authorship
+from evolver.workspace.files import encode
+
+
+@dataclass
+class CommandProposer:
+    words: list[str]
+    briefer: Briefer
+    sandbox: Sandbox
+    gateway: Gateway
+    timeout_sec: float
+    name: str = "command"
+    model: str | None = None
+    can_repair: bool = True
+
+    def propose(self, assignment: Assignment) -> Authorship:
+        root = self.briefer.workspace.root
+        brief = self.briefer.brief(assignment).encode(errors="replace")
+        with self.sandbox.scratch() as scratch, self.gateway.open("proposer") as ticket:
+            env = {"EVOLVER_VERSION": assignment.version, "EVOLVER_PARENT": assignment.parent}
+            env |= {"EVOLVER_DIR": str(root), **self.briefer.env, **ticket.env}
+            if assignment.repair:
+                env["EVOLVER_REPAIR"] = str(scratch / "repair.json")
+                (scratch / "repair.json").write_bytes(encode(assignment.repair, indent=2))
+            finished = self.sandbox.run(
+                Command(
+                    self.words,
+                    assignment.folder,
+                    env=env,
+                    read=[root, scratch, *own_install(), *self._named_files()],
+                    write=[assignment.folder],
+                    stdin=brief,
+                    timeout_sec=self.timeout_sec,
+                    waited_sec=ticket.waited_sec,
+                )
+            )
+            metering = ticket.close()
+        if refusal := metering.refusal:
+            kinds = {"budget": BudgetSpent, "provider": OutsideError}
+            raise kinds.get(refusal.kind, InputError)(refusal.message)
+        if finished.problem:
+            raise OutsideError(f"The proposer command failed: {finished.problem}", "No iteration was spent.")
+        return Authorship(
+            name=self.name,
+            model=next((call.model for call in metering.calls), None),
+            prompt_hash=hashlib.sha256(brief).hexdigest()[:16],
+            cost_usd=Usage.of(metering.calls).cost_usd if metering.calls else None,
+        )
+
+    def _named_files(self) -> list[Path]:
+        """Naming the tasks does not open them."""
+        named = [Path(word).resolve() for word in self.words if os.path.isabs(word) and os.path.exists(word)]
+        return [path for path in named if not any(map(path.is_relative_to, self.sandbox.hidden))]
+
+
+def command_words(line: str, places: list[Path], harness_files: set[str]) -> list[str]:
+    """It runs in the new version's folder, so a word that names a file in `places` becomes its path.
+
+    A word that names one of the harness's own files keeps meaning the new version's copy.
+    """
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"--proposer-command: {error}.", "Quote it as you would in a shell.") from None
+    for index, word in enumerate(words):
+        if word and os.path.normpath(word) not in harness_files and (index or os.sep in word):
+            found = (os.path.abspath(place / word) for place in places if os.path.exists(place / word))
+            words[index] = next(found, word) if word.strip("./") else word
+    if not words or not (shutil.which(words[0]) or os.path.normpath(words[0]) in harness_files):
+        raise InputError(
+            f"--proposer-command: {words[0] if words else 'an empty line'} is not a program.",
+            'Name its interpreter too, as in --proposer-command "python3 propose.py".',
+        )
+    return words

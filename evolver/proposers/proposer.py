@@ -1,0 +1,37 @@
+"""What a proposer is asked, and what it must provide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from evolver.types.history import Authorship, Version
+from evolver.workspace.stored import Directive
+
+
+@dataclass(frozen=True)
+class Assignment:
+    version: str
+    parent: str
+    folder: Path
+    """Holds a copy of the parent's files, or in a repair the candidate's."""
+    iteration: int
+    slot: int
+    """Its place, from 0, among the iteration's `slots` candidates."""
+    slots: int
+    history: Sequence[Version]
+    """As it stood when the iteration began."""
+    diagnosis: str = ""
+    repair: Directive | None = None
+
+
+class Proposer(Protocol):
+    name: str
+    model: str | None
+    can_repair: bool
+
+    def propose(self, assignment: Assignment) -> Authorship | None:
+        """Edits the folder. None means that it has nothing new. Several calls may run at once.
+
+        An outside failure raises, so that no iteration is spent on it.
+        """

@@ -1,0 +1,96 @@
+"""Where a project stands, derived from its stored files."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+
+from evolver import state
+from evolver.types.base import Frozen
+from evolver.types.calls import Role, add_costs
+from evolver.types.history import BASELINE, Certificate, Summary, Version
+from evolver.workspace.folder import Workspace
+from evolver.workspace.lock import Holder, holder
+from evolver.workspace.programs import digest_path
+
+
+class RoleSpend(Frozen):
+    calls: int
+    replayed_calls: int
+    tokens: int
+    paid_usd: float | None
+
+
+class Saved(Frozen):
+    replayed_calls: int
+    replay_usd: float | None
+    task_runs: int
+    """That racing left out."""
+    racing_usd: float | None
+    """An estimate: those runs at each version's own mean cost."""
+
+
+class Status(Summary):
+    """`summary.json`, and what only the folder's owner may know."""
+
+    folder: str
+    running: Holder | None
+    pending: tuple[str, ...]
+    """Candidates that are paid for and have no verdict yet."""
+    iterations_left: int
+    spend: dict[Role, RoleSpend]
+    """Of all commands so far."""
+    saved: Saved
+    certificate: Certificate | None
+    """The best version's."""
+    warnings: tuple[str, ...]
+
+
+def read_status(workspace: Workspace, history: Sequence[Version]) -> Status:
+    plan, running, roles = workspace.plan(), holder(workspace), workspace.spend().roles
+    summary = vars(state.summarise(workspace, history))
+    killed = plan.active and plan.stop_reason is None and not running
+    stopped_early = [row for row in history if row.task_runs_saved and row.per_task]
+    return Status(
+        **{**summary, "stop_reason": "interrupted" if killed else plan.stop_reason},
+        folder=str(workspace.root),
+        running=running,
+        pending=tuple(candidate.version for candidate in workspace.pending()),
+        iterations_left=plan.left if plan.active else 0,
+        spend={
+            role: RoleSpend(
+                calls=used.calls, replayed_calls=used.replayed, tokens=used.tokens, paid_usd=used.paid_usd
+            )
+            for role, used in roles.items()
+        },
+        saved=Saved(
+            replayed_calls=sum(used.replayed for used in roles.values()),
+            replay_usd=add_costs(used.replayed_usd for used in roles.values()),
+            task_runs=sum(row.task_runs_saved for row in history),
+            racing_usd=add_costs(_unspent(row) for row in stopped_early),
+        ),
+        certificate=workspace.looks().certificates.get(state.best(history).version),
+        warnings=tuple(edited_sources(workspace, history)),
+    )
+
+
+def _unspent(row: Version) -> float | None:
+    cost = row.per_task.cost_usd if row.per_task else None
+    return None if cost is None else cost * row.task_runs_saved
+
+
+def edited_sources(workspace: Workspace, history: Sequence[Version]) -> list[str]:
+    """evolver works on its own copies, so it says when the user's have moved on."""
+    origin, edited = workspace.origin, []
+    for source in filter(None, (origin.tasks, origin.scorer)):
+        with contextlib.suppress(OSError):  # one that is gone has not been edited
+            if digest_path(workspace.to_user_path(source.path)) != source.digest:
+                edited.append(source.path)
+    if not edited:
+        return []
+    best = state.best(history).version
+    again = f"evolver init --force {shlex.join(origin.flags)}"
+    return [
+        f"You have changed {' and '.join(edited)} since `init`, and evolver still uses its own copy.\n"
+        f"  To start from the best version, {best}, with your changes, run this in {workspace.project}:\n"
+        f"    {again if best == BASELINE else f'evolver apply {best} && {again}'}"
+    ]

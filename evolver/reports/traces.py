@@ -1,0 +1,135 @@
+"""Queries the traces of search tasks. It reads only what a proposer may, since proposers call it."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from evolver.errors import InputError
+from evolver.types.base import Frozen, Json
+from evolver.workspace.files import read_bytes, walk
+from evolver.workspace.folder import Workspace
+from evolver.workspace.public import SearchRun, search_runs
+
+_MATCHES_A_TASK = 5
+_AROUND_A_MATCH = 80
+
+
+class Before(Frozen):
+    """The same task in the version that `flipped` names."""
+
+    version: str
+    score: float | None
+    output: Json
+
+
+class TaskTrace(Frozen):
+    version: str
+    task: str
+    score: float | None
+    input: Json
+    expected: Json
+    output: Json
+    error: str | None
+    feedback: dict[str, Json]
+    folder: str
+    before: Before | None = None
+    matches: tuple[str, ...] = ()
+    calls: tuple[Json, ...] = ()
+    files: dict[str, str] = {}
+    """Its logs and its own trace files. These and `calls` are filled in when one task is asked for."""
+
+
+def query(
+    workspace: Workspace,
+    version: str,
+    *,
+    failed: bool,
+    grep: str | None,
+    task: str | None,
+    flipped: str | None,
+) -> list[TaskTrace]:
+    """Worst first. All conditions must hold."""
+    runs = search_runs(workspace, version)
+    top = max((run.score for run in runs if run.score is not None), default=0.0)
+    logs = _logs(workspace.version_dir(version), runs) if grep or task else {}
+    if task is not None:
+        runs = [run for run in runs if run.task == task] or [run for run in runs if run.folder.name == task]
+        if not runs:
+            raise InputError(
+                f"{version} has no trace of a search task {task}.",
+                f"`evolver traces {version}` lists those it has.",
+            )
+    others = {run.task: run for run in search_runs(workspace, flipped)} if flipped else {}
+    pattern = _compile(grep) if grep else None
+    found = []
+    for run in sorted(runs, key=lambda run: (not run.error, run.score or 0.0)):
+        other = others.get(run.task)
+        if (failed and not run.missed(top)) or (flipped and not (other and _differ(run, other))):
+            continue
+        matches = tuple(_matches(pattern, run, logs.get(run.task, {}))) if pattern else ()
+        if pattern and not matches:
+            continue
+        found.append(
+            TaskTrace(
+                version=version,
+                **{name: getattr(run, name) for name in ("task", "score", "input", "expected", "output")},
+                error=run.error,
+                feedback=run.feedback,
+                folder=str(run.folder),
+                before=Before(version=flipped, score=other.score, output=other.output)
+                if other and flipped
+                else None,
+                matches=matches[:_MATCHES_A_TASK],
+                calls=tuple(run.calls) if task else (),
+                files={**logs.get(run.task, {}), **_files(run.folder / "extra", "extra/")} if task else {},
+            )
+        )
+    return found
+
+
+def _differ(run: SearchRun, other: SearchRun) -> bool:
+    return bool(run.output != other.output if run.score is None else run.score != other.score)
+
+
+def _compile(grep: str) -> re.Pattern[str]:
+    try:
+        return re.compile(grep)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"--grep {grep} is no regular expression: {error}.", "Escape it with \\.") from None
+
+
+def _matches(pattern: re.Pattern[str], run: SearchRun, logs: dict[str, str]) -> Iterator[str]:
+    known = {"input": run.input, "output": run.output, "expected": run.expected, "scorer": run.feedback}
+    texts = {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in known.items()
+    }
+    files = {
+        name: text for name, text in _files(run.folder).items() if name not in ("input.json", "output.json")
+    }
+    for name, text in {**texts, **files, **logs}.items():
+        if found := pattern.search(text):
+            near = text[max(0, found.start() - _AROUND_A_MATCH) : found.start() + 2 * _AROUND_A_MATCH]
+            yield f"{name}: {' '.join(near.split())}"
+
+
+def _files(folder: Path, prefix: str = "") -> dict[str, str]:
+    plain = sorted(name for name, entry in walk(folder) if entry.is_file(follow_symlinks=False))
+    return {prefix + name: read_bytes(folder / name).decode(errors="backslashreplace") for name in plain}
+
+
+def _logs(version_dir: Path, runs: list[SearchRun]) -> dict[str, dict[str, str]]:
+    """Each task's part of `stdout.log` and `stderr.log`."""
+    heads = {f"--- {run.task} ---\n": run.task for run in runs}
+    parts: dict[str, dict[str, list[str]]] = {}
+    for name in ("stdout.log", "stderr.log"):
+        file, task = version_dir / "traces" / name, None
+        if file.is_file():
+            with open(file, encoding="utf-8", errors="backslashreplace", newline="\n") as lines:
+                for line in lines:
+                    if line in heads:
+                        task = heads[line]
+                    elif task is not None:
+                        parts.setdefault(task, {}).setdefault(name, []).append(line)
+    return {task: {name: "".join(lines) for name, lines in logs.items()} for task, logs in parts.items()}
