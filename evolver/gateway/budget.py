@@ -76,6 +76,8 @@ class Budget:
         return max(0.0, cap_usd - self._used - self._kept)
 
     def _serve_queue(self) -> None:
+        if not self._queue:
+            return
         room = float("inf") if self.cap_usd is None else self._room(self.cap_usd)
         free = max(0.0, room - sum(held.usd for held in self._held))
         waiting: list[Reservation] = []

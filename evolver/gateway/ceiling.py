@@ -32,8 +32,9 @@ def bound(body: Object, dialect: Dialect, role: Role, context_window: int) -> tu
     limited, output = dialect.limit(
         body, OUTPUT_LIMIT if role in ("harness", "judge") else AGENT_OUTPUT_LIMIT
     )
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
     # No tokenizer makes more than one token of a byte.
-    size = len(json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+    size = len(text.encode(errors="replace"))
     size += _TEMPLATE_TOKENS + (_TOOL_PROMPT_TOKENS if body.get("tools") else 0)
     parts = list(every_object({key: value for key, value in body.items() if key != "tools"}))
     searches = _searches(body)
@@ -41,7 +42,7 @@ def bound(body: Object, dialect: Dialect, role: Role, context_window: int) -> tu
         unseen = context_window
     else:
         unseen = min(context_window, _IMAGE_TOKENS * sum(map(_is_image, parts)))
-    long_cache = any(part.get("ttl") == "1h" for part in every_object(body))
+    long_cache = '"ttl":"1h"' in text
     tier = body.get("service_tier")
     return limited, Ceiling(
         Tokens(size + unseen, output), searches, long_cache, tier if tier in ("priority", "fast") else None

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from evolver.gateway import streams
-from evolver.gateway.documents import Object, as_count, as_object
-from evolver.gateway.prices import Tokens
+from evolver.gateway.documents import Object, as_count, as_object, every_object
+from evolver.gateway.prices import Itemised, Tokens
 
 _CHAT_LIMITS = ("max_tokens", "max_completion_tokens")
 _REFUSES_MAX_TOKENS = re.compile(r"o\d|gpt-([5-9]|\d\d\b(?!-turbo))")
@@ -32,6 +32,14 @@ class Dialect:
             sum(as_count(usage.get(name)) for name in self.input_fields),
             sum(as_count(usage.get(name)) for name in self.output_fields),
         )
+
+    def itemised(self, reply: Object) -> Itemised | None:
+        """None where all tokens are plain input and output at the standard tier."""
+        plain = (*self.input_fields[:1], *self.output_fields, "total_tokens", "totalTokenCount")
+        parts = every_object(reply.get(self.usage_field))
+        special = any(as_count(count) for part in parts for name, count in part.items() if name not in plain)
+        standard = reply.get("service_tier") in (None, "default")
+        return Itemised(*self.flavor, reply) if special or not standard else None
 
 
 def _limit_chat(body: Object, default: int) -> tuple[Object, int]:

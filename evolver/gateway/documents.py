@@ -12,15 +12,17 @@ MAX_DEPTH = 100
 _MAX_COUNT = 10**12
 
 
-def parse(data: bytes | str) -> Json:
+def parse(data: bytes) -> Json:
     """The value, or None if it is not JSON or nests deeper than `MAX_DEPTH`."""
     try:
         value = json.loads(data)
     except (ValueError, RecursionError):
         return None
+    if data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+        return value
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        level = [child for item in level for child in _children(item) if isinstance(child, dict | list)]
+        level = [child for item in level for child in _children(item)]
         if not level:
             return value
     return None
@@ -52,6 +54,6 @@ def every_object(value: Json) -> Iterator[Object]:
 
 
 def _children(value: Json) -> list[Json]:
-    if isinstance(value, dict):
-        return list(value.values())
-    return value if isinstance(value, list) else []
+    """The objects and lists directly inside."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [item for item in items if isinstance(item, (dict, list))]

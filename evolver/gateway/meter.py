@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from evolver.gateway.admission import Admitted
 from evolver.gateway.context import Context
 from evolver.gateway.documents import as_object
-from evolver.gateway.prices import Itemised, Tariff, Tokens
+from evolver.gateway.prices import Tariff, Tokens
 from evolver.gateway.routes import Call
 from evolver.types.base import Json
 from evolver.types.calls import ModelCall, Usage
@@ -59,7 +59,7 @@ def _count(
         return Tokens(0, 0), None, False
     reported = call.dialect.tokens(as_object(reply))
     if reported and whole:
-        itemised = Itemised(*call.dialect.flavor, reply)
+        itemised = call.dialect.itemised(reply)
         return reported, tariff.cost(reported, itemised) if tariff else None, False
     tokens = Tokens(
         reported.input if reported else len(call.data) // _BYTES_A_TOKEN,

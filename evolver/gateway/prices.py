@@ -75,18 +75,25 @@ class _Listed:
         return self.model.context_window or UNKNOWN_WINDOW
 
     def cost(self, tokens: Tokens, itemised: Itemised | None = None) -> float:
-        from genai_prices import Usage
-        from genai_prices.data_snapshot import get_snapshot
-
         if itemised:
             # Servers that imitate a provider send details that do not add up. The totals still do.
             with suppress(ValueError, TypeError, LookupError, ArithmeticError):
-                reader = get_snapshot().find_provider(None, itemised.provider, None)
-                _, usage = reader.extract_usage(itemised.reply, api_flavor=itemised.flavor)
-                context = _context(itemised.reply.get("service_tier"))
-                return float(self.model.calc_price(usage, self.provider, price_context=context).total_price)
-        usage = Usage(input_tokens=tokens.input, output_tokens=tokens.output)
-        return float(self.model.calc_price(usage, self.provider).total_price)
+                return self._itemised_cost(itemised)
+        # The library's general sum takes as long as all the rest of a call's way through the gateway.
+        listed = self.model.get_prices(datetime.now(UTC))
+        input_, output, fee = (
+            _rate(vars(listed).get(name) or 0, tokens.input)
+            for name in ("input_mtok", "output_mtok", "requests_kcount")
+        )
+        return (tokens.input * input_ + tokens.output * output) / 1e6 + fee / 1e3
+
+    def _itemised_cost(self, itemised: Itemised) -> float:
+        from genai_prices.data_snapshot import get_snapshot
+
+        reader = get_snapshot().find_provider(None, itemised.provider, None)
+        _, usage = reader.extract_usage(itemised.reply, api_flavor=itemised.flavor)
+        context = _context(itemised.reply.get("service_tier"))
+        return float(self.model.calc_price(usage, self.provider, price_context=context).total_price)
 
     def worst(self, ceiling: Ceiling) -> float:
         """Every token at the dearest rate that it could be billed at."""
@@ -140,6 +147,6 @@ def _context(service_tier: Json) -> dict[str, str] | None:
 
 
 def _rate(price: Json, input_tokens: int) -> float:
-    tiers = [tier.price for tier in getattr(price, "tiers", ()) if input_tokens > tier.start]
-    base: Json = getattr(price, "base", price)
-    return float(max([base, *tiers]))
+    reached = [tier.price for tier in getattr(price, "tiers", ()) if input_tokens > tier.start]
+    rate: Json = reached[-1] if reached else getattr(price, "base", price)
+    return float(rate)

@@ -4,7 +4,7 @@ import pytest
 
 from evolver.config import Price
 from evolver.gateway import dialects
-from evolver.gateway.prices import Ceiling, Itemised, Tokens, cost_of, find_tariff
+from evolver.gateway.prices import Ceiling, Tokens, cost_of, find_tariff
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def test_cached_tokens_are_billed_at_their_own_rates():
     usage = {"input_tokens": 1000, "cache_read_input_tokens": 10_000, "cache_creation_input_tokens": 2000}
     reply = {"usage": usage | {"output_tokens": 100}}
     tokens = dialects.MESSAGES.tokens(reply)
-    cost = find_tariff("claude-sonnet-4-5", {}).cost(tokens, Itemised(*dialects.MESSAGES.flavor, reply))
+    cost = find_tariff("claude-sonnet-4-5", {}).cost(tokens, dialects.MESSAGES.itemised(reply))
     assert tokens == Tokens(13_000, 100)
     assert cost == pytest.approx((1000 * 3 + 10_000 * 0.3 + 2000 * 3.75 + 100 * 15) / 1e6)
 
@@ -32,12 +32,12 @@ def test_details_that_do_not_add_up_fall_back_to_the_totals():
     reply = {
         "usage": {"prompt_tokens": 10, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 99}}
     }
-    cost = find_tariff("gpt-4o-mini", {}).cost(Tokens(10, 0), Itemised(*dialects.CHAT.flavor, reply))
+    cost = find_tariff("gpt-4o-mini", {}).cost(Tokens(10, 0), dialects.CHAT.itemised(reply))
     assert cost == pytest.approx(1.5e-6)
 
 
 @pytest.mark.parametrize("size", [1000, 900_000])
-def test_no_listed_model_costs_more_than_its_worst_case(size):
+def test_each_listed_model_costs_what_the_library_says_and_no_more_than_its_worst_case(size):
     from genai_prices import Usage
     from genai_prices.data_snapshot import get_snapshot
 
@@ -46,5 +46,7 @@ def test_no_listed_model_costs_more_than_its_worst_case(size):
     usage = Usage(input_tokens=size, cache_write_tokens=size, output_tokens=500)
     assert sum(map(bool, tariffs)) > 50
     for tariff in filter(None, tariffs):
+        plain = tariff.model.calc_price(Usage(input_tokens=size, output_tokens=500), tariff.provider)
+        assert tariff.cost(Tokens(size, 500)) == pytest.approx(float(plain.total_price)), tariff.model.id
         cost = float(tariff.model.calc_price(usage, tariff.provider).total_price)
         assert cost <= tariff.worst(Ceiling(Tokens(size, 500))) * (1 + 1e-9), tariff.model.id
