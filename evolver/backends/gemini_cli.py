@@ -113,7 +113,7 @@ class GeminiCli:
                 result = event.get("output") or table(event, "error").get("message")
                 transcript.answer(event["tool_id"], result, is_error=event.get("status") != "success")
             case {"type": "error", "message": str(message)} if "loop detected" in message.lower():
-                transcript.end("error", message)  # It then reports success and exits 0.
+                transcript.end("max_turns", message)  # It then reports success and exits 0.
             case {"type": "result"}:
                 _read_result(event, transcript)
 

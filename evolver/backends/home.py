@@ -13,9 +13,11 @@ from pathlib import Path
 from evolver.backends.agent import Launch, Login, LoginFile
 from evolver.backends.user_config import only, table
 from evolver.sandbox.files import read_plain
+from evolver.secrets import Mask
 from evolver.types.base import Json
 
-LOGIN_BYTES = 1_000_000
+_LOGIN_BYTES = 1_000_000
+_SHORTEST_TOKEN = 24
 
 ELSEWHERE = (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "CODEX_SQLITE_HOME", "GEMINI_CLI_HOME", "BASH_ENV", "ZDOTDIR"),
@@ -38,6 +40,8 @@ class Home:
     def __init__(self, folder: Path, login: Login, launch: Launch) -> None:
         self.folder = folder
         self.links = {**login.links, **launch.links}
+        self.mask = Mask()
+        """Of the login's tokens, which the agent can read and print."""
         self._files = login.files
         self._agreed: dict[str, dict[str, Json]] = {name: {} for name in login.files}
         for name, text in {**launch.files, "bin/evolver": _evolver_script()}.items():
@@ -48,10 +52,13 @@ class Home:
         for name, file in self._files.items():
             if tokens := only(_read(file.path.resolve()), file.keys):
                 _write(self._place(name), tokens)
-                self._agreed[name] = tokens
+                self._agree(name, tokens)
 
-    def secrets(self) -> list[str]:
-        return [text for tokens in self._agreed.values() for text in _texts(tokens)]
+    def _agree(self, name: str, tokens: dict[str, Json]) -> None:
+        """Notes the login as both copies have it."""
+        self._agreed[name] = tokens
+        for text in _texts(tokens):
+            self.mask = self.mask.plus(text) if len(text) >= _SHORTEST_TOKEN else self.mask
 
     def carry_back(self) -> None:
         """Saves a refreshed login. A refresh token works once, so losing the new one logs the user out."""
@@ -70,7 +77,7 @@ class Home:
         real = _read(file.path.resolve())
         if only(real, file.keys) == agreed:  # Otherwise the user's is newer.
             _write(file.path.resolve(), real | tokens)
-            self._agreed[name] = tokens
+            self._agree(name, tokens)
 
     def _place(self, name: str) -> Path:
         path = self.folder / name
@@ -101,7 +108,7 @@ def _evolver_script() -> str:
 
 def _read(path: Path) -> dict[str, Json]:
     try:
-        return table(json.loads(read_plain(path, LOGIN_BYTES) or b"{}"))
+        return table(json.loads(read_plain(path, _LOGIN_BYTES) or b"{}"))
     except (ValueError, RecursionError):
         return {}
 

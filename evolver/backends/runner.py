@@ -1,5 +1,6 @@
 """Runs any agent in the same way: confined, with a scratch home, and within the budget."""
 
+import itertools
 import os
 import shutil
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from evolver.gateway.prices import cost_of
 from evolver.gateway.providers import PROVIDERS, without_keys
 from evolver.gateway.ticket import Ticket
 from evolver.sandbox.box import Command, Sandbox
+from evolver.secrets import Mask
 from evolver.types.agents import AgentStop, Trajectory
 from evolver.types.calls import Metering, Usage
 
@@ -97,11 +99,11 @@ class AgentRunner:
     ) -> tuple[Trajectory, Metering]:
         launch = driver.launch(request, setting)
         home = Home(setting.home, setting.login, launch)
-        follower = Follower(driver, request, home, lambda: False)
+        follower = Follower(driver, request, home)
         transcript = follower.transcript
         try:
             with self._sandbox.start(self._command(request, setting, launch, home, ticket)) as process:
-                finished = follower.follow(process, _secrets(setting))
+                finished = follower.follow(process, _mask(setting))
         finally:
             metering = ticket.close()
             if ticket.env:
@@ -186,15 +188,13 @@ def _servers(
     return find_docs_servers(name, environ, request.docs_servers) if request.docs_servers else {}
 
 
-def _secrets(setting: Setting) -> list[str]:
-    """Those that the agent holds and could print."""
-    variables = [
-        setting.login.env,
-        *({**server.env, **server.headers} for server in setting.servers.values()),
-    ]
-    return [
-        value.removeprefix("Bearer ")
-        for env in (*variables, setting.access)
-        for name, value in env.items()
-        if any(word in name.upper() for word in ("KEY", "TOKEN", "SECRET", "AUTHORIZATION"))
-    ]
+def _mask(setting: Setting) -> Mask:
+    """Of the keys that the agent holds and could print."""
+    held = {**setting.login.env, **setting.access}
+    for name, server in setting.servers.items():
+        held |= {f"{name} {variable}": value for variable, value in server.env.items()}
+        held |= {
+            f"{name} {header} key": value.removeprefix("Bearer ") for header, value in server.headers.items()
+        }
+        held |= {f"{name} {flag}": value for flag, value in itertools.pairwise(server.args)}
+    return Mask.of(held)

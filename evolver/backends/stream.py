@@ -4,7 +4,6 @@ import contextlib
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable
 
 from pydantic_core import from_json
 
@@ -12,21 +11,19 @@ from evolver.backends.agent import Agent, Request
 from evolver.backends.home import Home
 from evolver.backends.transcript import Transcript
 from evolver.sandbox.box import Finished, Process
+from evolver.secrets import Mask
 from evolver.types.agents import AgentStop
 
 GRACE_SEC = 3.0
-"""How long an agent may take to exit, after its final event or an interrupt."""
+"""How long an agent may take to exit after its final event."""
+INTERRUPT_GRACE_SEC = 10.0
 TICK_SEC = 0.1
-SHORTEST_SECRET = 20
 
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
-def read_line(agent: Agent, line: bytes, transcript: Transcript, secrets: Iterable[str] = ()) -> None:
+def read_line(agent: Agent, line: bytes, transcript: Transcript) -> None:
     """A line that is no event, or no event that the agent knows, is ignored."""
-    for secret in secrets:
-        if len(secret) >= SHORTEST_SECRET:
-            line = line.replace(secret.encode(errors="replace"), b"[masked]")
     # A CLI that cuts a long result can leave half of a surrogate pair, which no file could store.
     line = _ESCAPE.sub(lambda found: found[1] or rb"\ufffd", line)
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
@@ -36,24 +33,21 @@ def read_line(agent: Agent, line: bytes, transcript: Transcript, secrets: Iterab
 class Follower:
     """One thread reads events, while another watches the clock and the login."""
 
-    def __init__(self, agent: Agent, request: Request, home: Home, hopeless: Callable[[], bool]) -> None:
+    def __init__(self, agent: Agent, request: Request, home: Home) -> None:
         self.transcript = Transcript()
         self.ended_for: AgentStop | None = None
         """Why evolver ended the agent, if it did."""
         self._agent = agent
         self._request = request
         self._home = home
-        self._hopeless = hopeless
         self._over = threading.Event()
 
-    def follow(self, process: Process, secrets: Iterable[str]) -> Finished:
-        known = {*secrets, *self._home.secrets()}
+    def follow(self, process: Process, mask: Mask) -> Finished:
         watchdog = threading.Thread(target=self._watch, args=(process,), daemon=True)
         watchdog.start()
         try:
             for line in process.lines():
-                known.update(self._home.secrets())
-                read_line(self._agent, line, self.transcript, known)
+                read_line(self._agent, mask.data(self._home.mask.data(line)), self.transcript)
                 if self._request.watch:
                     self._request.watch(self.transcript)
                 if self._past_turn_limit():
@@ -77,8 +71,9 @@ class Follower:
             if interrupt and interrupt.is_set() and not (self.ended_for or self.transcript.stop):
                 self.ended_for = "interrupted"
                 process.interrupt()
-            if not (self.ended_for or self.transcript.stop or self._hopeless()):
+            grace = INTERRUPT_GRACE_SEC if self.ended_for else GRACE_SEC
+            if not (self.ended_for or self.transcript.stop):
                 last_alive = time.monotonic()
-            elif time.monotonic() - last_alive > GRACE_SEC:
+            elif time.monotonic() - last_alive > grace:
                 process.kill()
                 return

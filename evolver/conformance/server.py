@@ -12,10 +12,21 @@ from evolver.conformance.exchange import Asked, Call, Reply
 from evolver.conformance.replies import write_reply
 from evolver.conformance.requests import read_request
 
-__all__ = ["KEY", "Asked", "Call", "Reply", "ScriptedServer"]
+__all__ = ["KEY", "Asked", "Call", "Reply", "ScriptedServer", "env_for"]
 
 KEY = "sk-scripted-server-key-0123456789"
 """The key that `env` hands out. The server takes any."""
+
+
+def env_for(url: str) -> dict[str, str]:
+    return {
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": KEY,
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_API_KEY": KEY,
+        "GOOGLE_GEMINI_BASE_URL": url,
+        "GEMINI_API_KEY": KEY,
+    }
 
 
 class ScriptedServer:
@@ -33,14 +44,7 @@ class ScriptedServer:
 
     def env(self) -> dict[str, str]:
         """Points the three providers' SDKs here."""
-        return {
-            "ANTHROPIC_BASE_URL": self.url,
-            "ANTHROPIC_API_KEY": KEY,
-            "OPENAI_BASE_URL": f"{self.url}/v1",
-            "OPENAI_API_KEY": KEY,
-            "GOOGLE_GEMINI_BASE_URL": self.url,
-            "GEMINI_API_KEY": KEY,
-        }
+        return env_for(self.url)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._http.serve_forever, args=(0.05,), daemon=True).start()

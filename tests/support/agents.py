@@ -5,12 +5,23 @@ with ScriptedServer(script(agent, Write("harness.py", code), Run("evolver traces
             env=agent_env(agent, server))
 """
 
+import contextlib
+import json
 import os
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
+from evolver.backends.agent import Request
 from evolver.backends.registry import load_agent
+from evolver.backends.runner import AgentRunner
+from evolver.config import RunConfig
 from evolver.conformance.server import Call, Reply
+from evolver.gateway.budget import Budget
+from evolver.gateway.gateway import Gateway
+from evolver.sandbox.box import Sandbox
 from tests.support.needs import program
 
 PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini-cli": "gemini", "api": None}
@@ -67,3 +78,55 @@ def agent_env(agent, server):
     """Variables that log this agent in to the server. evolver itself turns each CLI's telemetry off."""
     keys = {name: value for name, value in server.env().items() if _PROVIDERS[agent] in name}
     return {**keys, "PATH": agent_path(agent), "CLAUDE_CODE_MAX_RETRIES": "0"}
+
+
+@dataclass
+class Desk:
+    """A project folder and a user's home, in which to run one agent without the rest of evolver."""
+
+    root: Path
+
+    def __post_init__(self):
+        self.home, self.cwd, self.private = self.root / "home", self.root / "work", self.root / "private"
+        for folder in (self.home, self.cwd, self.private):
+            folder.mkdir()
+
+    def put(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        return path
+
+    def run(self, agent, env, *, sandbox="auto", run=None, budget=None, prompt="Improve it.", **request):
+        environ = {"HOME": str(self.home), "PATH": agent_path(agent), **env}
+        request = Request(
+            prompt, self.cwd, "proposer", **{"model": MODELS[agent], "timeout_sec": 200, **request}
+        )
+        with (
+            Gateway(run or RunConfig(), budget or Budget(None), environ) as gateway,
+            Sandbox(sandbox, env=gateway.public_env(), hidden=[self.private]) as box,
+        ):
+            return AgentRunner(box, gateway, environ).run(agent, request)
+
+
+@contextlib.contextmanager
+def plain_server(answer):
+    """Stands in for a service beside the model, on loopback. `answer(path)` gives text or JSON."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            found = answer(self.path)
+            body = (found if isinstance(found, str) else json.dumps(found)).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "text/plain" if isinstance(found, str) else "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -78,6 +78,8 @@ class Api:
                 transcript.spend = {None: Spend(**only(event, ("input_tokens", "output_tokens")))}
             case {"type": "done"}:
                 transcript.end("done", reason="end_turn")
+            case {"type": "stuck"}:
+                transcript.end("max_turns", event["error"])
             case {"type": "failed"}:
                 transcript.fail(event["error"], event.get("status"))
 

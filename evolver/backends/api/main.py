@@ -18,6 +18,7 @@ from pydantic_ai.exceptions import (
     ModelHTTPError,
     ToolFailed,
     UnexpectedModelBehavior,
+    UsageLimitExceeded,
     UserError,
 )
 from pydantic_ai.models import Model
@@ -34,9 +35,16 @@ _NO_TOOLS = re.compile(r"tool|function.call", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context|too long|too large|maximum.{0,40}tokens", re.IGNORECASE)
 
 
+class _Stuck(Exception):
+    """The model can get no further. That is no outage: what it has written so far is judged."""
+
+
 def main() -> None:
     try:
         asyncio.run(_work(Job(**json.load(sys.stdin))))
+    except (_Stuck, UsageLimitExceeded) as error:
+        emit("stuck", error=str(error))
+        return
     except (AgentRunError, UserError) as error:
         emit("failed", error=str(error), status=getattr(error, "status_code", None))
         sys.exit(1)
@@ -57,13 +65,11 @@ async def _work(job: Job) -> None:
         await run.with_tools()
         # Some servers take the tools and never tell the model.
         managed = run.used_tools or not (job.writable and job.evidence)
-    except ModelHTTPError as error:
-        if run.edited or not (_too_long(error) or _says(error, _NO_TOOLS)):
+    except (ModelHTTPError, UnexpectedModelBehavior) as error:
+        if isinstance(error, ModelHTTPError) and not (_too_long(error) or _says(error, _NO_TOOLS)):
             raise
-        managed = False
-    except UnexpectedModelBehavior:
         if run.edited:
-            raise
+            raise _Stuck(error) from None
         managed = False
     if not managed:
         await run.in_one_prompt()
@@ -107,6 +113,8 @@ class _Run:
                 limit = chars // _CHARS_PER_REPLY_TOKEN
                 response = await model_request(self._model, [request], model_settings={"max_tokens": limit})
                 break
+            except UnexpectedModelBehavior as error:
+                raise _Stuck(error) from None
             except ModelHTTPError as error:
                 chars //= 2
                 if not _too_long(error) or chars < _SHORTEST_PROMPT_CHARS:

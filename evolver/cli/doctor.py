@@ -1,0 +1,164 @@
+"""`evolver doctor`."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evolver.cli import terminal
+from evolver.cli.flags import budget_flag, given, json_flag, sandbox_flag
+from evolver.cli.progress import show_progress
+from evolver.errors import EvolverError, InputError
+from evolver.types.events import Event
+
+if TYPE_CHECKING:
+    from evolver.config import Config
+    from evolver.conformance.health import Health
+    from evolver.conformance.report import Checkup
+
+_COLORS = {"warning": "yellow", "failed": "red"}
+
+
+@click.command()
+@click.option("--agent", "agents", multiple=True, metavar="NAME", help="Probe only this agent. Repeatable.")
+@click.option(
+    "--live/--no-live",
+    default=None,
+    help="Use the real providers, which costs money, or probe nothing and print what is declared.",
+)
+@click.option("--model", metavar="M", help="The model for --live.")
+@click.option("--list", "listing", is_flag=True, help="List the agents and the probes.")
+@click.option("--jobs", type=click.IntRange(1, 64), metavar="N", help="Agents running at once.")
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write the result here: JSON if it ends in .json, otherwise Markdown.",
+)
+@sandbox_flag
+@budget_flag
+@json_flag
+def command(
+    agents: tuple[str, ...], listing: bool, markdown: bool, report: Path | None, as_json: bool, **how: Any
+) -> None:
+    """Check the set-up, and probe what each agent can do.
+
+    By default the installed agents run against a scripted model on loopback, which costs nothing.
+    The exit code is 1 if a check fails, or if an agent does not behave as declared.
+    """
+    from evolver.backends.registry import agent_names, load_agent
+
+    if markdown and as_json:
+        raise InputError(
+            "--markdown and --json both print to stdout.", "Write one of them with --report FILE."
+        )
+    if report and not report.parent.is_dir():
+        raise InputError(f"There is no folder {report.parent} for the report.")
+    if how["model"] and not (how["live"] and len(agents) == 1):
+        raise InputError("--model needs --live and one --agent.")
+    for name in agents:
+        load_agent(name)
+    names = list(dict.fromkeys(agents)) or agent_names()
+    if listing:
+        return _list(names, as_json=as_json)
+    checkup = _examine(names, **how)
+    document = {"ok": checkup.ok, **checkup.model_dump()}
+    if report:
+        report.write_text(
+            json.dumps(document, indent=2) if report.suffix == ".json" else checkup.markdown(), "utf-8"
+        )
+    if as_json:
+        terminal.print_json(document)
+    elif markdown:
+        terminal.say(checkup.markdown().rstrip())
+    else:
+        _show(checkup)
+    sys.exit(0 if checkup.ok else 1)
+
+
+def _list(agents: list[str], *, as_json: bool) -> None:
+    from evolver.conformance.probes import PROBES
+
+    probes = {name: probe.about for name, probe in PROBES.items()}
+    if as_json:
+        terminal.print_json({"agents": agents, "probes": probes})
+    else:
+        terminal.say(f"Agents: {', '.join(agents)}\n")
+        terminal.table(["Probe", "Supported means"], probes.items())
+
+
+def _examine(
+    agents: list[str],
+    live: bool | None,
+    model: str | None,
+    jobs: int | None,
+    sandbox: str | None,
+    budget: float | None,
+) -> "Checkup":
+    from evolver.conformance.health import check_keys, check_machine
+    from evolver.conformance.matrix import Probing, declared_matrix, probe_agents
+    from evolver.conformance.report import Checkup
+
+    began = time.monotonic()
+    health, config, project, environ = _project({"run": given({"sandbox": sandbox, "budget_usd": budget})})
+    checks = [*check_machine(config, project, environ), *check_keys(agents, config, environ), health]
+    if live is False:
+        matrix = declared_matrix(agents)
+    else:
+        # Without Landlock, `require` is a failed check above, and the agents are still probed.
+        run = config.run.model_copy(update={"sandbox": "off" if config.run.sandbox == "off" else "auto"})
+        probing = Probing(run, bool(live), model, jobs or min(8, (os.cpu_count() or 1) + 1))
+        with show_progress("default") as progress:
+            matrix = probe_agents(
+                agents,
+                probing,
+                environ,
+                lambda done, total: progress(
+                    Event(kind="progress", message="Probing", done=done, total=total)
+                ),
+            )
+    mode = "loopback" if live is None else "live" if live else "declared"
+    return Checkup(mode=mode, checks=checks, matrix=matrix, seconds=round(time.monotonic() - began, 1))
+
+
+def _project(flags: dict[str, Any]) -> tuple["Health", "Config", Path | None, dict[str, str]]:
+    """The project's health, settings, folder and variables. Without a sound project, the defaults."""
+    from evolver.config import parse_config
+    from evolver.conformance.health import Health, check_project
+    from evolver.workspace.folder import Workspace
+
+    config = parse_config("The flags", flags)
+    try:
+        workspace = Workspace.locate(Path.cwd())
+    except EvolverError as error:
+        return Health(name="project", status="warning", detail=error.message), config, None, dict(os.environ)
+    from evolver.operations.session import user_environ
+
+    health = check_project(workspace)
+    try:
+        return health, workspace.config(flags), workspace.project, user_environ(workspace)
+    except EvolverError:
+        return health, config, None, dict(os.environ)
+
+
+def _show(checkup: "Checkup") -> None:
+    from evolver.conformance.report import SOURCES
+
+    checks = [(check.name, check.status, check.detail) for check in checkup.checks]
+    terminal.table(["Check", "Result", "Detail"], checks, [_COLORS.get(status) for _, status, _ in checks])
+    terminal.say()
+    rows = checkup.rows()
+    terminal.table(["Probe", *checkup.matrix], rows, ["red" if "DRIFT" in row else None for row in rows])
+    terminal.say(f"\n{SOURCES[checkup.mode]}")
+    for note in checkup.notes():
+        terminal.say(f"  {note}")
+    if not checkup.ok:
+        terminal.next_step("mend what failed. For DRIFT, install the version that docs/doctor.md names.")
+    elif checkup.mode == "live":
+        terminal.next_step("evolver evolve --proposer NAME")
+    else:
+        terminal.next_step("`evolver doctor --live --agent NAME` tries your login, in five short paid runs.")

@@ -1,0 +1,120 @@
+"""Checks the sandbox, the interpreter, the keys and the project. It changes nothing and calls no model."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from evolver.backends.registry import agent_problem, load_agent
+from evolver.config import Config, SandboxMode
+from evolver.errors import EvolverError
+from evolver.gateway.providers import find_upstreams, without_keys
+from evolver.sandbox import landlock
+from evolver.sandbox.box import Command, Sandbox
+from evolver.sandbox.installs import is_python
+from evolver.types.base import Frozen
+from evolver.workspace.folder import Workspace
+from evolver.workspace.lock import holder
+from evolver.workspace.manifest import SCORER, TASKS, require_intact
+
+_OLDEST_PYTHON = (3, 9)
+
+
+class Health(Frozen):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+def check_machine(config: Config, project: Path | None, environ: Mapping[str, str]) -> list[Health]:
+    mode: SandboxMode = "off" if config.run.sandbox == "off" else "auto"
+    with Sandbox(mode, env=without_keys(environ), project=project) as sandbox:
+        return [_confinement(sandbox, config), _interpreter(sandbox, config)]
+
+
+def check_keys(agents: Sequence[str], config: Config, environ: Mapping[str, str]) -> list[Health]:
+    found = [
+        f"{name} ({'key' if upstream.keys else 'no key'}, {upstream.url.partition('?')[0]})"
+        for name, upstream in find_upstreams(environ).items()
+    ]
+    none = "No provider's key or base URL is set. Only a harness that calls no model will run."
+    keys = Health(name="keys", status="ok" if found else "warning", detail=", ".join(found) or none)
+    needed = {config.evolution.proposer, *(route.agent for _, route in config.roles)}
+    return [keys, *(_login(name, environ, needed=name in needed) for name in agents)]
+
+
+def check_project(workspace: Workspace) -> Health:
+    try:
+        if "format" not in workspace.settings():
+            return Health(
+                name="project", status="ok", detail=f"{workspace.root} is from 0.1. Any command converts it."
+            )
+        workspace.config()
+        history = workspace.history()
+        require_intact(workspace, [SCORER, TASKS, *(row.version for row in history)])
+        splits = ", ".join(f"{count} {split}" for split, count in workspace.origin.splits.items())
+    except EvolverError as error:
+        return Health(name="project", status="failed", detail=f"{error.message} {error.hint}".strip())
+    busy = " A run is going on." if holder(workspace) else ""
+    detail = f"{workspace.root}: {len(history)} in its history, all intact. Tasks: {splits}.{busy}"
+    return Health(name="project", status="ok", detail=detail)
+
+
+def _confinement(sandbox: Sandbox, config: Config) -> Health:
+    if not sandbox.confined:
+        cause = (
+            "It is off."
+            if config.run.sandbox == "off"
+            else "This system has no Landlock (Linux 5.13 or later)."
+        )
+        status: Literal["failed", "warning"] = "failed" if config.run.sandbox == "require" else "warning"
+        return Health(name="sandbox", status=status, detail=f"{cause} A version could read the answers.")
+    with sandbox.scratch() as own, sandbox.scratch() as other:
+        for folder in (own, other):
+            (folder / "file").write_text("text")
+        inside, outside = (
+            sandbox.run(Command(["/bin/sh", "-c", 'cat "$0"', str(folder / "file")], own, read=[own]))
+            for folder in (own, other)
+        )
+    if inside.problem or outside.stdout:
+        return Health(name="sandbox", status="failed", detail=inside.problem or "A forbidden file was read.")
+    return Health(
+        name="sandbox", status="ok", detail=f"Landlock ABI {landlock.abi()} denied a forbidden read."
+    )
+
+
+def _interpreter(sandbox: Sandbox, config: Config) -> Health:
+    """The harness's own, or `python3` where there is no project."""
+    word = next(iter(shlex.split(config.harness.command)), "python3")
+    status: Literal["failed", "warning"] = "failed" if config.harness.command else "warning"
+    with sandbox.scratch() as folder:
+        program = sandbox.installs.locate(word, folder, sandbox.env.get("PATH", os.defpath))
+        if not is_python(word):
+            found = os.sep in word or shutil.which(program)
+            return Health(
+                name="interpreter",
+                status="ok" if found else status,
+                detail=program if found else f"{word} is not on PATH.",
+            )
+        ran = sandbox.run(Command([word, "-c", "import sys; print(*sys.version_info[:3], sep='.')"], folder))
+    if ran.problem:
+        return Health(name="interpreter", status=status, detail=f"{word} does not run. {ran.problem}")
+    version, python = ran.stdout.decode(errors="replace").strip(), sandbox.installs.python(program)
+    if python and python.version < _OLDEST_PYTHON:
+        return Health(
+            name="interpreter", status=status, detail=f"{program} is Python {version}. Use 3.9 or later."
+        )
+    return Health(name="interpreter", status="ok", detail=f"{program} (Python {version})")
+
+
+def _login(name: str, environ: Mapping[str, str], *, needed: bool) -> Health:
+    if problem := agent_problem(name, environ):
+        return Health(name=name, status="failed" if needed else "warning", detail=problem)
+    agent = load_agent(name)
+    login = agent.login(environ)
+    how = (
+        "a key, through the gateway" if login and login.keys else "its own login, counted from its own report"
+    )
+    return Health(name=name, status="ok", detail=f"{agent.program(environ)} uses {how}.")
