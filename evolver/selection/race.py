@@ -16,7 +16,7 @@ CONVINCING = 1.64
 LOSING = -2.0
 
 # The bar that a candidate must stay above: see `_bar`.
-HEAD_START = 0.28
+HEAD_START = 0.29
 PACE = 0.8
 USUAL_COURSE = 400
 
