@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolver.config import HarnessConfig
+from evolver.evaluation.harness_modes import Modes
 from evolver.evaluation.harness_result import BadResult, read_output, read_traces
 from evolver.evaluation.harness_slot import Slot
 from evolver.evaluation.harness_staging import Staged
@@ -53,11 +54,20 @@ class Runner:
             self._server = warm.acquire(self._interpreter, imports) if warm else None
             if self._server or len(imports.sources) > 1:
                 self._precompile(imports.sources)
+        own = [staged.folder, *sorted(staged.folder.rglob("*"))]
+        above = [folder for folder in reversed(staged.folder.parents) if sandbox.is_scratch(folder)]
+        # Checking every file after every task would be slow for a large version.
+        self._after_any_task, self._after_a_failure = Modes([*above, staged.folder, staged.code]), Modes(own)
 
     def start(self, job: Job, result: Future[Execution]) -> Process:
         slot = self._take_slot()
         try:
-            slot.prepare(job.task)
+            try:
+                slot.prepare(job.task)
+            except PermissionError:
+                self._after_any_task.restore()
+                self._after_a_failure.restore()
+                slot.prepare(job.task)
             env = {"TMPDIR": slot.temp, "PWD": slot.work, **job.env}
             limits = replace(self._limits, waited_sec=job.waited_sec)
             launch = Launch(slot.argv, slot.work, env, limits, None, slot.access, slot.ruleset)
@@ -117,7 +127,11 @@ class Runner:
 
     def _settle(self, process: Process, slot: Slot, result: Future[Execution]) -> None:
         try:
-            execution = self._collect(process.wait(), slot)
+            finished = process.wait()
+            self._after_any_task.restore()
+            execution = self._collect(finished, slot)
+            if execution.error:
+                self._after_a_failure.restore()
         except Exception as error:
             slot.close()
             result.set_exception(error)

@@ -23,6 +23,7 @@ _OPTIONS_THAT_FORK = re.compile(r"-[uBOsbq]+|-W.+")
 def base_environment(sandbox: Sandbox) -> dict[str, str]:
     """What every task's environment starts from. No path in it depends on the working folder."""
     env = {**sandbox.env, "PATH": sandbox.installs.search_path(sandbox.env.get("PATH", os.defpath))}
+    env["PYTHONUNBUFFERED"] = "1"  # Or a task that is killed would lose what it printed.
     if folders := env.pop("PYTHONPATH", ""):
         absolute = (os.path.abspath(os.path.join(sandbox.project or "", each)) for each in folders.split(":"))
         env["PYTHONPATH"] = ":".join(absolute)

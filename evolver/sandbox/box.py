@@ -82,6 +82,9 @@ class Sandbox:
         finally:
             remove(str(folder))
 
+    def is_scratch(self, path: Path) -> bool:
+        return within(str(path), self._scratch.hidden)
+
     def run(self, command: Command) -> Finished:
         """Every process that it started is gone afterwards."""
         with self._start(command, streamed=False) as process:

@@ -64,6 +64,18 @@ def test_relative_reads_and_stray_files_work_and_the_next_task_sees_none_of_them
     assert bench.output(files) == first
 
 
+def test_a_task_that_locks_the_staged_copy_does_not_fail_the_next(bench):
+    source = """
+        answer(1)
+        here = os.path.dirname(__file__)
+        for path in (__file__, here, os.path.dirname(here)) if task["input"] else ():
+            os.chmod(path, 0)
+        sys.exit(task["input"])
+        """
+    assert "exited with code 1" in bench.run(source, 1).error
+    assert bench.output(source, 0) == 1
+
+
 def test_an_earlier_result_is_never_taken_for_that_of_a_task_which_wrote_none(bench):
     source = "task['input'] and answer(1)"
     assert bench.output(source, True) == 1
@@ -262,7 +274,5 @@ def test_an_import_from_the_checkout_that_no_candidate_can_change_is_warned_of(t
     ids=["computes", "waits some", "waits", "cluster", "large"],
 )
 def test_concurrency_follows_cpu_share_and_memory(cpu_ms, ms, memory_mb, machines, jobs):
-    class Executor:
-        capacity = Capacity(cores=4, memory_mb=16_000, machines=machines)
-
-    assert choose_jobs(cpu_ms, ms, memory_mb, Executor()) == jobs
+    capacity = Capacity(cores=4, memory_mb=16_000, machines=machines)
+    assert choose_jobs(cpu_ms, ms, memory_mb, capacity) == jobs

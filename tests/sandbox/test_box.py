@@ -216,7 +216,8 @@ def test_closing_ends_what_runs_and_refuses_more():
 OWNER = f"""
 import os, pathlib, sys
 from evolver.sandbox.box import Command, Sandbox
-process = Sandbox("auto", env=os.environ).start(Command(["bash", "-c", "{ESCAPEE}; sleep 600"], pathlib.Path("/")))
+command = Command(["bash", "-c", "{ESCAPEE}; sleep 600"], pathlib.Path("/"))
+process = Sandbox("auto", env=os.environ).start(command)
 print(int(next(process.lines())), flush=True)
 process.wait()
 """

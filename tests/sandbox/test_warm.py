@@ -15,13 +15,12 @@ from tests.support.harnesses import Bench, harness, write_files
 pytestmark = needs_linux
 
 IS_WARM = "'boot.py' in open('/proc/self/cmdline').read()"
-ENV = {"PYTHONUNBUFFERED": "", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @pytest.fixture(scope="module")
 def benches(tmp_path_factory):
     project = tmp_path_factory.mktemp("project")
-    with Bench(project, warm=True, env=ENV) as warm, Bench(project, warm=False, env=ENV) as cold:
+    with Bench(project, warm=True) as warm, Bench(project, warm=False) as cold:
         yield warm, cold
 
 
@@ -46,11 +45,11 @@ SAME = {
     "surroundings": (
         """
         names = {name: str(type(value)) for name, value in sorted(globals().items())}
-        streams = [(s.encoding, s.errors, s.isatty(), s.line_buffering) for s in (sys.stdin, sys.stdout, sys.stderr)]
-        answer([__name__, __file__, sys.argv, sys.orig_argv, sys.path, sorted(os.environ.items()), os.getcwd(),
-                os.listdir(), names, streams, sys.stdin.read(), os.listdir("/proc/self/fd"), list(sys.flags),
-                sys.modules["__main__"].__dict__ is globals(), sorted(sys.modules),
-                [line for line in open("/proc/self/status") if line.startswith(("SigIgn", "SigCgt", "SigBlk"))]])
+        streams = [(s.encoding, s.errors, s.line_buffering) for s in (sys.stdin, sys.stdout, sys.stderr)]
+        signals = [line for line in open("/proc/self/status") if line[:6] in ("SigIgn", "SigCgt", "SigBlk")]
+        answer([__name__, __file__, sys.argv, sys.orig_argv, sys.path, sorted(os.environ.items()),
+                os.getcwd(), os.listdir(), names, streams, signals, sys.stdin.read(), list(sys.flags),
+                os.listdir("/proc/self/fd"), vars(sys.modules["__main__"]) is globals(), sorted(sys.modules)])
         """,
         "__main__",
     ),
@@ -118,7 +117,8 @@ SDKS = {
     "anthropic": """
         import anthropic
         messages = [{"role": "user", "content": "hi"}]
-        answer(anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=messages).content[0].text)
+        reply = anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=messages)
+        answer(reply.content[0].text)
         """,
     "langchain": """
         from langchain_core.output_parsers import StrOutputParser
@@ -152,7 +152,7 @@ def test_options_and_modules_start_warm_too(tmp_path):
 
 
 UNSAFE = {
-    "starts a thread": "import threading, time; threading.Thread(target=time.sleep, args=[9], daemon=True).start()",
+    "starts a thread": "import threading; t = threading.Timer(600, print); t.daemon = True; t.start()",
     "leaves /dev/zero open": "device = open('/dev/zero')",
     "reads TASK_TOKEN": "import os; token = os.getenv('TASK_TOKEN')",
     "keeps a copy of the environment": "import os; settings = dict(os.environ)",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import atexit
 import builtins
 import gc
 import os
@@ -61,7 +60,8 @@ class Runner:
             exit_code = self._execute()
             if "threading" in sys.modules:
                 sys.modules["threading"]._shutdown()
-            atexit._run_exitfuncs()
+            if "atexit" in sys.modules:
+                sys.modules["atexit"]._run_exitfuncs()
             exit_code = exit_code if _flush_streams() else _CANNOT_FLUSH
             self._finalize()
         finally:
