@@ -25,7 +25,6 @@ ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = ROOT / "examples/classifier"
 SHARED = Path(os.environ.get("EVOLVER_SHARED", ROOT.parent / "shared"))
 SEARCH = ("--proposer", "tuner", "--iterations", "5", "--stagnation", "0")
-"""As in `evolver demo`."""
 
 
 class Row(NamedTuple):

@@ -23,7 +23,7 @@ from evolver.workspace.files import FOLDER
 @click.option("--proposer", default="tuner", metavar="NAME", help="Default: the tuner, which costs nothing.")
 @click.option("--proposer-command", metavar="CMD", help="The program of the command proposer.")
 @click.option("--proposer-model", metavar="M", help="The agent's model.")
-@click.option("--iterations", type=click.IntRange(1), default=5, metavar="N", help="Default: 5.")
+@click.option("--iterations", type=click.IntRange(1), default=3, metavar="N", help="Default: 3.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="For the splits, the races and the tuner.")
 @run_flags
 def command(folder: Path, progress: str, as_json: bool, **options: Any) -> None:
