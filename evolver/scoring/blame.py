@@ -41,13 +41,16 @@ class Control:
 
 def find_control(run: Run, tasks: Sequence[Task], outputs: Outputs, baseline: StandIns) -> Control | None:
     """None if the script fails on whatever it is given."""
-    company = _spread(tasks, _COMPANY)
-    for stand_ins in _stand_ins(company, outputs, baseline):
-        control = Control(run, company, stand_ins)
-        if (fault := control.trial(())) is None:
-            return control
-        if fault.timed_out:  # Each further try would take as long.
-            break
+    half = len(tasks) // 2
+    # A task that breaks the script whatever its output is missing from one of the halves.
+    for part in (tasks, tasks[:half], tasks[half:]) if half else (tasks,):
+        company = _spread(part, _COMPANY)
+        for stand_ins in _stand_ins(company, outputs, baseline):
+            control = Control(run, company, stand_ins)
+            if (fault := control.trial(())) is None:
+                return control
+            if fault.timed_out:  # Each further try would take as long.
+                return None
     return None
 
 

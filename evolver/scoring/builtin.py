@@ -137,13 +137,13 @@ def _same(got: Json, wanted: Json) -> bool:
         return len(got) == len(wanted) and all(map(_same, got, wanted))
     if isinstance(got, dict | list) and isinstance(wanted, str):  # A table's cell holds JSON as text.
         return (parsed := as_structure(wanted)) is not None and _same(got, parsed)
-    if type(got) in (int, float) and type(wanted) in (int, float):
+    if got is None or wanted is None or {type(got), type(wanted)} <= {int, float}:
         return bool(got == wanted)
     return _folded(got) == _folded(wanted)
 
 
 def _folded(value: Json) -> str:
-    return unicodedata.normalize("NFC", text_of(value).strip().casefold())
+    return unicodedata.normalize("NFC", text_of(value).replace("\xa0", " ").strip().casefold())
 
 
 def _tokens(value: Json) -> Counter[str]:

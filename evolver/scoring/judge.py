@@ -27,6 +27,8 @@ class Judge:
     route: Route
     """Names its agent."""
     timeout_sec: float = 600
+    adjust: Callable[[Request], Request] = lambda request: request
+    """For a judge with its own program, flags or variables."""
 
     def ask(self, instructions: str, material: Json, read: Callable[[Json], T | None]) -> T | Unscored:
         """Sends `material` as one JSON document, so that nothing in it can pose as the prompt.
@@ -58,7 +60,7 @@ class Judge:
                 replay_key=replay_key,
                 timeout_sec=self.timeout_sec,
             )
-            trajectory = self.agents.run(self.route.agent or "", request)
+            trajectory = self.agents.run(self.route.agent or "", self.adjust(request))
         if trajectory.stop_reason == "done":
             return trajectory.final_text
         error = f"The judge ({self.route.agent}) stopped: {trajectory.error or trajectory.stop_reason}"

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Mapping
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Key, Layout, plain, value_at
@@ -43,7 +44,7 @@ class TaskBuilder:
             else:
                 self.result.tasks.append(self._task(row, layout, given, expected, table))
         self.result.notes.extend(_choices(source, layout, len(self.result.tasks) - before))
-        self.result.warnings.extend(source.warnings)
+        self.result.warnings.extend(source.warnings + _respellings(self.result.tasks[before:]))
         for places, part in ((no_input, "input"), (no_answer, "answer")):
             if places:
                 count, listed = counted(len(places), "task"), some(places, separator="; ")
@@ -52,23 +53,24 @@ class TaskBuilder:
     def _task(self, row: Row, layout: Layout, given: Json, expected: Json, table: bool) -> Task:
         values = row.values
         extra = {name: values[name] for name in layout.others if name in values}
-        if not self._need_expected:  # An eval script may look for the answer under the user's own name.
-            extra |= {key[0]: values[key[0]] for key in layout.expected.values() if key[0] in values}
-            extra |= {name: values[name] for name in (layout.group,) if name in values}
-            extra.pop("expected", None)
         metadata = {} if table else _metadata(extra.pop("metadata", None), row.place)
-        split = _split(values.get(layout.split or ""), row.place, strict=True)
-        listed = _split(metadata.pop("dataset_split", None), row.place, strict=False)
+        if not self._need_expected:  # An eval script may look for these under the user's own names.
+            own = {layout.group, *(key[0] for key in layout.expected.values())} - {"expected", "metadata"}
+            extra |= {name: value for name, value in values.items() if name in own}
+        split = _split(values.get(layout.split), row.place, strict=True) if layout.split else None
+        listed = metadata.pop("dataset_split", None)
+        if table and "metadata" in values:
+            listed = value_at(json_cell(values["metadata"], row.place), ("dataset_split",))
         metadata |= {name: value_at(values, key) for name, key in layout.metadata.items()}
         if table and isinstance(expected, str) and "\n" not in expected:
             expected = expected.strip()
         return Task(
-            id=self._id(_label(values.get(layout.id)) if layout.id else None, [given, metadata], row.place),
+            id=self._id(_label(values, layout.id, table), [given, metadata], row.place),
             input=given,
             expected=None if _empty(expected) else expected,
             metadata=metadata,
-            split=split or listed or row.split,
-            group=_label(values.get(layout.group)) if layout.group else None,
+            split=split or _split(listed, row.place, strict=False) or row.split,
+            group=_label(values, layout.group, table),
             extra=extra,
             file=row.file,
         )
@@ -104,10 +106,12 @@ def _empty(value: Json) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _label(value: Json) -> str | None:
-    if _empty(value):
+def _label(values: Mapping[str, Json], name: str | None, table: bool) -> str | None:
+    if name is None or _empty(value := values.get(name)):
         return None
-    return value.strip() if isinstance(value, str) else json.dumps(value)
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return value.strip() if table else value
 
 
 def _metadata(value: Json, place: str) -> dict[str, Json]:
@@ -129,6 +133,16 @@ def _split(value: Json, place: str, *, strict: bool) -> Split | None:
             "Use search (or train), validation (or val, dev) or test, or else rename the field.",
         )
     return None
+
+
+def _respellings(tasks: Sequence[Task]) -> list[str]:
+    """Warns of classes that look like one class typed in two ways."""
+    labels = Counter(task.expected for task in tasks if isinstance(task.expected, str))
+    spellings = defaultdict(list)
+    for label in labels if len(labels) <= len(tasks) / 2 else ():
+        spellings[unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")].append(label)
+    pairs = [" and ".join(map(ascii, alike)) for alike in spellings.values() if len(alike) > 1]
+    return [f"Some answers are spelled in more than one way: {some(pairs, separator='; ')}."] if pairs else []
 
 
 def _choices(source: Source, layout: Layout, count: int) -> list[str]:

@@ -29,7 +29,7 @@ def read_csv(text: str, name: str, fields: Fields) -> Source:
     heads = {separator: _head(text, name, separator) for separator in separators}
     separator = max(heads, key=lambda separator: _fit(heads[separator], fields))
     header = heads[separator][find_header(heads[separator], fields)][1] if heads[separator] else []
-    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
 
     def read(**quoting: Any) -> Source:
         lines = _lines(

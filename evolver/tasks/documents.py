@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, plain
-from evolver.tasks.rows import SPLIT_NAMES, Row, some
+from evolver.tasks.rows import SPLIT_NAMES, Row, Source, some, take
 from evolver.types.base import Json
 from evolver.types.tasks import Split
 
-_WRAPPERS = ("tasks", "examples", "data", "rows", "records", "items", "cases", "tests", "questions")
+_WRAPPERS = {"tasks", "examples", "data", "rows", "records", "items", "cases", "tests"}
+_WRAPPERS |= {"questions", "prompts", "queries"}
 
 
 def as_row(value: Json, place: str, split: Split | None = None) -> Row:
@@ -36,10 +37,8 @@ def _rows_in_object(
     document: dict[str, Json], name: str, fields: Fields, split: Split | None
 ) -> Iterator[Row]:
     holders = [key for key, value in document.items() if _holds_tasks(value, fields)]
-    if _is_columns(document, fields):
-        cells = [column.values() for column in document.values()]
-        records = [dict(zip(document, row, strict=True)) for row in zip(*cells, strict=True)]
-        yield from rows_in(records, name, fields, split)
+    if "input" in document or sum(fields.knows(key) for key in document if key not in holders) > 1:
+        yield Row(name, document, split)
     elif holders and all(plain(key) in SPLIT_NAMES for key in holders):
         for key in holders:
             yield from rows_in(document[key], f"{name}, {key}", fields, SPLIT_NAMES[plain(key)])
@@ -80,13 +79,34 @@ def _holds_tasks(value: Json, fields: Fields) -> bool:
     return isinstance(value, list) and any(_is_task(item, fields) for item in value[:10])
 
 
-def _is_columns(document: dict[str, Json], fields: Fields) -> bool:
-    """A data frame as pandas saves it by default: `{"input": {"0": …, "1": …}, …}`."""
-    first = next(iter(document.values()))
-    return (
-        _is_task(document, fields)
-        and isinstance(first, dict)
-        and len(first) > 1
-        and all(key.isdigit() for key in first)
-        and all(isinstance(column, dict) and list(column) == list(first) for column in document.values())
-    )
+def reshape(source: Source, fields: Fields, *, alone: bool) -> None:
+    """Turns the two shapes that are not one object a task into rows. `alone`: the file is not in a folder."""
+    if not fields.input and not fields.expected:
+        source.rows = [_from_chat(row, fields) if "messages" in row.values else row for row in source.rows]
+    if alone and len(source.rows) == 1 and (columns := _columns(source.rows[0].values)):
+        records = (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
+        rows = (Row(f"{source.name}, task {number}", record) for number, record in enumerate(records, 1))
+        source.rows = take(rows, source.name)
+
+
+def _columns(values: dict[str, Json]) -> dict[str, list[Json]]:
+    """A data frame saved column by column: each is a list, or an object keyed by row number."""
+    columns = {}
+    numbers = set()
+    for name, column in values.items():
+        if isinstance(column, list):
+            numbers.add(tuple(map(str, range(len(column)))))
+            columns[name] = column
+        elif isinstance(column, dict) and all(map(str.isdigit, column)):
+            numbers.add(tuple(column))
+            columns[name] = list(column.values())
+    return columns if len(columns) == len(values) and len(numbers) == 1 else {}
+
+
+def _from_chat(row: Row, fields: Fields) -> Row:
+    """In an export for fine-tuning, the assistant's last message is the answer."""
+    rest = dict(row.values)
+    match rest.pop("messages"):
+        case [*asked, {"role": "assistant"} as reply] if not _is_task(rest, fields):
+            return row._replace(values={"input": asked, "expected": reply.get("content"), **rest})
+    return row

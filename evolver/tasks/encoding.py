@@ -18,7 +18,7 @@ _SAMPLE_BYTES = 100_000
 
 # charset-normalizer cannot tell these apart on a few accents, but the letters of a language can.
 _LATIN = {
-    "cp1252": ("àâæçéèêëîïôœùûüäöß", "áéíóúñüçãõâêôàèìòïºª", "åäöæøéü", "áðéíóúýþæö"),
+    "cp1252": ("àâæçéèêëîïôœùûüäöß", "áéíóúñüçãõâêôàèìòïºª", "åäöæøéü"),
     "cp1250": ("ąćęłńóśźż", "áäčďéěíĺľňóôřšťúůýž", "áéíóöőúüű", "ăâîşţ", "čćđšž"),
     "cp1254": ("çğıİöşüâî",),
     "mac_roman": ("àâæçéèêëîïôœùûüäöß", "áéíóúñüçãõâêôàèìòïºª", "åäöæøéü"),
@@ -26,6 +26,14 @@ _LATIN = {
 }
 _OTHER = ["cp1251", "koi8_r", "cp866", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "euc_jp"]
 _OTHER += ["gb18030", "cp950", "cp949"]
+# On a few lines it also confuses these, which the share of their commonest characters settles.
+_EAST_ASIAN = (
+    ("cp932", "[ぁ-ん]", 0.2),
+    ("euc_jp", "[ぁ-ん]", 0.2),
+    ("euc_kr", "[가-힣]", 0.9),
+    ("gb2312", "[一-鿿]", 0.7),
+)
+_WIDER = {"euc_kr": "cp949", "gb2312": "gb18030"}
 _SIGNS = "€£¥¢§©®™°±×÷²³µ½¼¾·•…–—‘’“”„«»¿¡´\xa0"
 
 
@@ -48,14 +56,17 @@ def decode(data: bytes, name: str) -> Decoded:
             ) from None
         encoding = _guess(data, name)
         text = data.decode(encoding, "replace")
-        word = re.search(r"\S{0,15}[^\x00-\x7f]\S{0,15}", text)
+        word = re.search(r"\w{0,15}[^\x00-\x7f]\w{0,15}", text)
         warnings.append(
             f"{name} is not UTF-8, so it was read as {encoding}, which gives {word and word[0]!r}. "
             "If that is wrong, save it as UTF-8."
         )
     text = text.lstrip("\ufeff").rstrip("\x00\x1a")
-    if "\x00" in text:
+    if text.count("\x00") > max(3, len(text) / 1000):
         raise InputError(f"{name} is not a text file.", "Save the tasks as CSV, JSONL, YAML or xlsx.")
+    if "\x00" in text:
+        text = text.replace("\x00", "")
+        warnings.append(f"{name} holds NUL characters, which were left out.")
     return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), warnings)
 
 
@@ -83,6 +94,10 @@ def _guess(data: bytes, name: str) -> str:
     misfits, latin = min(((_misfits(sample, code), code) for code in _LATIN), key=lambda pair: pair[0])
     if misfits <= high / 5:
         return latin
+    for encoding, common, share in _EAST_ASIAN:
+        text = sample.decode(encoding, "replace")[:-1]
+        if "\ufffd" not in text and len(re.findall(common, text)) > share * high / 2:
+            return _WIDER.get(encoding, encoding)
     from charset_normalizer import from_bytes
 
     if best := from_bytes(sample.rpartition(b"\n")[0] or sample, cp_isolation=_OTHER + list(_LATIN)).best():

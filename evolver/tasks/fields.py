@@ -4,7 +4,7 @@ import difflib
 import re
 import shlex
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -25,6 +25,7 @@ _KNOWN = {*_INPUTS, *_ANSWERS, *_IDS, *_SPLITS, *_GROUPS}
 # LangSmith's CSV export gives each key of `inputs` and `outputs` a column.
 _INPUT_PART = re.compile(r"inputs?[._](.+)", re.IGNORECASE)
 _OUTPUT_PART = re.compile(r"outputs?[._](.+)", re.IGNORECASE)
+_PARTS = (_INPUT_PART, _OUTPUT_PART)
 
 Key: TypeAlias = tuple[str, ...]
 """The way to a value, through nested objects."""
@@ -48,7 +49,7 @@ class Fields:
         return plain(name) in self._inputs
 
     def knows(self, name: str) -> bool:
-        return plain(name) in self._known or bool(_INPUT_PART.match(name) or _OUTPUT_PART.match(name))
+        return plain(name) in self._known or any(part.match(name) for part in _PARTS)
 
     @cached_property
     def _inputs(self) -> set[str]:
@@ -75,19 +76,18 @@ class Layout:
 def choose_layout(source: Source, fields: Fields, *, need_expected: bool, strict: bool = True) -> Layout:
     """Unless `strict`, rival answer fields are all left to the eval script."""
     chooser = _Chooser(source)
-    inputs = {key[-1]: key for key in (chooser.named(name, "--input-field") for name in fields.input)}
-    metadata = {key[-1]: key for key in (chooser.named(name, "--metadata-field") for name in fields.metadata)}
-    expected = {"": chooser.named(fields.expected, "--expected-field")} if fields.expected else {}
+    inputs = chooser.all_named(fields.input, "--input-field")
+    metadata = chooser.all_named(fields.metadata, "--metadata-field")
+    expected = chooser.all_named([fields.expected] if fields.expected else [], "--expected-field")
+    inputs = inputs or chooser.usual(_INPUTS, _INPUT_PART, "input", "the input")
+    if not inputs:
+        raise chooser.missing("the input", "--input-field", longest=True)
     shown = [*inputs.values(), *metadata.values()]
     if any(key[: len(other)] == other for key in expected.values() for other in shown):
         raise InputError(
             f"{source.name}: {fields.expected} is the expected answer, so the harness may not see it.",
-            "Take it out of --input-field and --metadata-field.",
+            "Name only other fields with --input-field and --metadata-field.",
         )
-    chooser.free = [name for name in chooser.names if (name,) not in (*shown, *expected.values())]
-    inputs = inputs or chooser.usual(_INPUTS, _INPUT_PART, "input", "the input")
-    if not inputs:
-        raise chooser.missing("the input", "--input-field", longest=True)
     if not expected:
         expected = chooser.usual(_ANSWERS, _OUTPUT_PART, "expected", "the expected answer", strict=strict)
     if not expected and need_expected:
@@ -99,8 +99,7 @@ def choose_layout(source: Source, fields: Fields, *, need_expected: bool, strict
     return Layout(inputs, expected, metadata, id_, split, group, others)
 
 
-def value_at(values: Mapping[str, Json], key: Key) -> Json:
-    value: Json = values
+def value_at(value: Json, key: Key) -> Json:
     for part in key:
         value = value.get(part) if isinstance(value, dict) else None
     return value
@@ -116,9 +115,15 @@ class _Chooser:
         self._table = source.columns is not None
         self._noun = "column" if self._table else "field"
         self.names = source.columns or list({name: None for row in source.rows for name in row.values})
-        self.free = self.names
+        self._free = self.names
 
-    def named(self, name: str, flag: str) -> Key:
+    def all_named(self, names: Sequence[str], flag: str) -> dict[str, Key]:
+        keys = [self._named(name, flag) for name in names]
+        self._free = [name for name in self._free if (name,) not in keys]
+        short = {key[-1]: key for key in keys}
+        return short if len(short) == len(set(keys)) else {".".join(key): key for key in keys}
+
+    def _named(self, name: str, flag: str) -> Key:
         """The field that a flag names: as it is spelled, in another case, or inside an object."""
         alike = [found for found in self.names if found.strip() == name]
         alike = alike or [found for found in self.names if plain(found) == plain(name)]
@@ -146,7 +151,7 @@ class _Chooser:
         self, names: Collection[str], part: re.Pattern[str], own: str, what: str, *, strict: bool = True
     ) -> dict[str, Key]:
         """The one field with a usual name. In JSON and YAML the contract's `own` name beats the rest."""
-        found = [name for name in self.free if plain(name) in names]
+        found = [name for name in self._free if plain(name) in names]
         if own in found and not self._table:
             found = [own]
         if len(found) > 1 and strict:
@@ -155,19 +160,26 @@ class _Chooser:
                 f"Name one, for example: --{own}-field {shlex.quote(found[0])}",
             )
         chosen: dict[str, Key] = {name: (name,) for name in found if len(found) == 1}
-        if not found:
-            chosen = {match[1]: (name,) for name in self.free if (match := part.fullmatch(name))}
-        self.free = [name for name in self.free if (name,) not in chosen.values()]
+        if not found and self._is_export:
+            chosen = {match[1]: (name,) for name in self._free if (match := part.fullmatch(name))}
+        self._free = [name for name in self._free if (name,) not in chosen.values()]
         return chosen
+
+    @cached_property
+    def _is_export(self) -> bool:
+        """Whether prefixed columns are the input and the answer, and not a log's `input_tokens`."""
+        parts = [[match[1] for name in self.names if (match := part.fullmatch(name))] for part in _PARTS]
+        names = {plain(name) for found in parts for name in found}
+        return (all(parts) or bool(names & _KNOWN)) and "tokens" not in names
 
     def missing(self, what: str, flag: str, *, longest: bool) -> InputError:
         """Suggests the field with the longest text as the input, and the first that varies as the answer."""
         rows = self._source.rows[:200]
-        choices = [name for name in self.free if plain(name) not in _KNOWN] or self.free
+        choices = [name for name in self._free if plain(name) not in _KNOWN]
         cells = {name: [str(row.values.get(name, "")) for row in rows] for name in choices}
         hint = f"Found: {some(self.names, 12)}. "
         if not choices:
-            hint += "Add one, or score with --eval or --scorer judge."
+            hint += "Add one." if longest else "Add one, or score with --eval or --scorer judge."
         else:
             example = max(
                 choices, key=lambda name: sum(map(len, cells[name])) if longest else len(set(cells[name])) > 1

@@ -9,12 +9,18 @@ from evolver.errors import InputError
 from evolver.tasks.documents import as_row, rows_in
 from evolver.tasks.fields import Fields
 from evolver.tasks.limits import check_value, too_deep
-from evolver.tasks.rows import Row
+from evolver.tasks.rows import Row, take
 from evolver.types.base import Json
 
 # Files that were joined together keep their byte-order marks.
 _SPACE = re.compile(r"[\s\ufeff]*")
-_FIX = "Mend it there. JSON needs double quotes, and allows no comment and no comma before a closing bracket."
+_TEXT = r'(?P<text>"(?:[^"\\\n]++|\\.)*+"?)'
+_SLIPS = (re.compile(_TEXT + r"|(?://|#).*|/\*(?s:.*?)(?:\*/|\Z)"), re.compile(_TEXT + r"|,(?=\s*+[\]}])"))
+_FIX = "Mend it there. Keys and text need double quotes, and a line break inside text is written \\n."
+
+
+class _NotJson(InputError):
+    """The syntax is wrong, as opposed to what it says."""
 
 
 def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -63,7 +69,7 @@ class _Cursor:
             value, end = _DECODER.raw_decode(self._text, self._at)
         except json.JSONDecodeError as error:
             problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-            raise InputError(f"{self.place}: this is not valid JSON. {problem}.", _FIX) from None
+            raise _NotJson(f"{self.place}: this is not valid JSON. {problem}.", _FIX) from None
         except RecursionError:
             raise too_deep(self.place) from None
         except ValueError as error:
@@ -78,7 +84,17 @@ class _Cursor:
         self._at = end
 
 
-def json_rows(text: str, name: str, fields: Fields) -> Iterator[Row]:
+def read_json(text: str, name: str, fields: Fields) -> list[Row]:
+    try:
+        return take(_rows(text, name, fields), name)
+    except _NotJson:
+        # Hand-edited files have comments and trailing commas. Blanking them keeps every line and column.
+        for slip in _SLIPS:
+            text = slip.sub(lambda match: match["text"] or re.sub(".", " ", match[0]), text)
+        return take(_rows(text, name, fields), name)
+
+
+def _rows(text: str, name: str, fields: Fields) -> Iterator[Row]:
     cursor = _Cursor(text, name)
     first = True
     while not cursor.ended:
@@ -106,7 +122,7 @@ def _items(cursor: _Cursor) -> Iterator[Row]:
         if cursor.skip("]"):
             return
         if not cursor.skip(","):
-            raise InputError(f"{cursor.place}: this is not valid JSON. A comma or ] is missing.", _FIX)
+            raise _NotJson(f"{cursor.place}: this is not valid JSON. A comma or ] is missing.", _FIX)
 
 
 def json_cell(cell: str, place: str) -> Json:

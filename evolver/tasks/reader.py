@@ -8,9 +8,10 @@ from pathlib import Path
 from evolver.errors import InputError
 from evolver.tasks.builder import TaskBuilder
 from evolver.tasks.csv_files import read_csv
+from evolver.tasks.documents import reshape
 from evolver.tasks.encoding import decode
 from evolver.tasks.fields import Fields, choose_layout, plain
-from evolver.tasks.json_files import json_rows
+from evolver.tasks.json_files import read_json
 from evolver.tasks.limits import MAX_FILE_BYTES, MAX_TASKS, too_many
 from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet, some, take
 
@@ -57,6 +58,7 @@ def read_tasks(path: Path, fields: Fields = Fields(), *, need_expected: bool) ->
         if sum(len(source.rows) for source in sources) > MAX_TASKS:
             raise too_many(path.name)
         for source in sources:
+            reshape(source, fields, alone=source.columns is None and not path.is_dir())
             if source.rows:
                 # A folder of task files may hold any fields that its eval script understands.
                 strict = need_expected or source.rows[0].file is None
@@ -94,17 +96,25 @@ def _read_file(path: Path, name: str, fields: Fields) -> list[Source]:
 
         return read_workbook(path, name, fields)
     text, warnings = decode(data, name)
+    text = _unfenced(text)
     suffix = path.suffix.lower()
     if suffix in _YAML:
         from evolver.tasks.yaml_files import yaml_rows
 
         source = Source(name, take(yaml_rows(text, name, fields), name))
     elif suffix in _JSON or (suffix not in _TABLES and text.lstrip().startswith(("{", "["))):
-        source = Source(name, take(json_rows(text, name, fields), name))
+        source = Source(name, read_json(text, name, fields))
     else:
         source = read_csv(text, name, fields)
     source.warnings += warnings
     return [source]
+
+
+def _unfenced(text: str) -> str:
+    """Without the code fence around tasks that were pasted from a chat. Lines keep their numbers."""
+    if text.startswith("```") and text.rstrip().endswith("\n```"):
+        return text[text.index("\n") :].rstrip().removesuffix("```")
+    return text
 
 
 def _read_folder(folder: Path, fields: Fields) -> list[Source]:

@@ -78,6 +78,8 @@ def _rows(
         place = f"{name}, {'row' if sheet else 'line'} {number}"
         if cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]:
             continue  # Files that were joined together repeat their header.
+        if "---" in cells[-1] + cells[len(cells) // 2] and not "".join(cells).strip("-: "):
+            continue  # The rule under a Markdown table's header.
         # In a sheet, a cell beside the table is a remark. In text, it is half of a cell.
         if not sheet and len(cells) > len(columns) and width(cells) > named:
             raise InputError(

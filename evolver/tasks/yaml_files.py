@@ -52,6 +52,8 @@ def _documents(text: str, name: str) -> Iterator[tuple[int, Json]]:
         yield from _build(yaml.parse(text, _LOADER), name, max(MAX_TASK_BYTES, MAX_EXPANSION * len(text)))
     except yaml.MarkedYAMLError as error:
         place = f"{name}, line {error.problem_mark.line + 1}" if error.problem_mark else name
+        if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and has a limit of its own.
+            raise too_deep(place) from None
         raise InputError(
             f"{place}: this is not valid YAML: {error.problem}.",
             "Indent with spaces, and put text that holds a colon or starts with a sign in quotes.",

@@ -1,0 +1,110 @@
+"""Times the reading of 100,000 tasks against 10,000, in each format. The rows are generated."""
+
+import argparse
+import csv
+import json
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import openpyxl
+
+SIZES = (10_000, 100_000)
+TARGET = 11
+WORDS = ["card", "refund", "order", "late", "why", "my", "is", "über", "account", "charged", "twice", "help"]
+
+# A new process for each reading, so that none inherits another's heap. Imports are not timed.
+READ = """
+import pathlib, sys, time
+import evolver.tasks.workbooks, evolver.tasks.yaml_files
+from evolver.tasks.reader import read_tasks
+from evolver.types.tasks import Task
+Task(id="", input="")
+start = time.process_time()
+tasks = read_tasks(pathlib.Path(sys.argv[1]), need_expected=True).tasks
+seconds = time.process_time() - start
+print(len(tasks), seconds)
+"""
+
+
+def make_rows(count):
+    draw = random.Random(0)
+    return [
+        {"id": f"{n:06}", "input": ", ".join(draw.choices(WORDS, k=12)), "expected": draw.choice(WORDS)}
+        for n in range(count)
+    ]
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_json(path, rows):
+    path.write_text(json.dumps({"tasks": rows}, indent=1))
+
+
+def write_yaml(path, rows):
+    form = "- id: '{id}'\n  input: {input}\n  expected: {expected}\n"
+    path.write_text("".join(form.format(**row) for row in rows), encoding="utf-8")
+
+
+def write_xlsx(path, rows):
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for cells in (rows[0], *(row.values() for row in rows)):
+        sheet.append(list(cells))
+    book.save(path)
+
+
+def write_folder(path, rows):
+    path.mkdir()
+    for row in rows:
+        (path / f"{row['id']}.json").write_text(json.dumps(row))
+
+
+FORMATS = {
+    "csv": write_csv,
+    "jsonl": write_jsonl,
+    "json": write_json,
+    "yaml": write_yaml,
+    "xlsx": write_xlsx,
+    "folder": write_folder,
+}
+
+
+def seconds_to_read(path, count):
+    read, seconds = subprocess.check_output([sys.executable, "-c", READ, path], text=True).split()
+    if int(read) != count:
+        raise SystemExit(f"{path.name} gave {read} tasks, not {count}.")
+    return float(seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="readings of each file; the median counts")
+    parser.add_argument("--format", action="append", choices=FORMATS)
+    args = parser.parse_args()
+    print(f"| Format | 10,000 rows | 100,000 rows | Ratio | At most {TARGET}× |\n|---|---|---|---|---|")
+    for name in args.format or FORMATS:
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {count: Path(folder, f"{count}.{name}") for count in SIZES}
+            for count, path in paths.items():
+                FORMATS[name](path, make_rows(count))
+            rounds = [[seconds_to_read(paths[count], count) for count in SIZES] for _ in range(args.rounds)]
+        small, large = map(statistics.median, zip(*rounds, strict=True))
+        met = "yes" if large / small <= TARGET else "no"
+        print(f"| {name} | {small:.2f} s | {large:.2f} s | {large / small:.1f}× | {met} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
