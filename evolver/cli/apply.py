@@ -11,8 +11,6 @@ from evolver.cli.flags import json_flag
 if TYPE_CHECKING:
     from evolver.operations.apply import Applied
 
-_COLORS = {"+": "green", "-": "red", "@": "cyan"}
-
 
 @click.command("apply")
 @click.argument("version", required=False)
@@ -38,9 +36,8 @@ def command(version: str | None, branch: str | None, undo: bool, dry_run: bool, 
     if as_json:
         terminal.print_json(applied)
     else:
-        for line in applied.patch.replace("\r\n", "\n").split("\n") if applied.patch else ():
-            terminal.say(line, color=_COLORS.get(line[:1]), bold=line.startswith("diff "))
-        terminal.say(_outcome(applied, undo=undo))
+        terminal.show_patch(applied.patch)
+        terminal.say("\n" * bool(applied.patch) + _outcome(applied, undo=undo))
     for warning in applied.warnings:
         terminal.say(f"Warning: {warning}", color="yellow", err=True)
     if not as_json and applied.action == "committed":

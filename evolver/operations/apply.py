@@ -10,7 +10,7 @@ from evolver import state
 from evolver.errors import InputError
 from evolver.integrations.git import Blob, Change, file_patch
 from evolver.integrations.git_branch import Repository
-from evolver.operations.apply_plan import Places, Plan, find_places, plan_changes
+from evolver.operations.apply_plan import Places, Plan, Stems, find_places, plan_changes
 from evolver.operations.apply_writes import Application, Ledger, obstacles, read_user_file
 from evolver.operations.intake_leaks import listed
 from evolver.types.base import Frozen
@@ -44,9 +44,9 @@ def apply_version(
         if ledger.stack and not ledger.stack[-1].done and not dry_run and branch is None:
             _undo_files(ledger, dry_run=False)  # a kill left it half done, so start it afresh
         places = find_places(workspace)
-        bases = [*(done.version for done in reversed(ledger.stack)), *(step.version for step in line)]
+        written = [done.version for done in reversed(ledger.stack) if done.branch is None]
         repository = Repository(places.root) if branch is not None else None
-        plan = _plan(workspace, row.version, bases, places, repository)
+        plan = _plan(workspace, Stems(written, [step.version for step in line]), places, repository)
         certificate = workspace.looks().certificates.get(row.version)
         result = Applied(
             version=row.version,
@@ -98,16 +98,14 @@ def undo_apply(workspace: Workspace, *, dry_run: bool = False) -> Applied:
         )
 
 
-def _plan(
-    workspace: Workspace, version: str, bases: Sequence[str], places: Places, repository: Repository | None
-) -> Plan:
+def _plan(workspace: Workspace, stems: Stems, places: Places, repository: Repository | None) -> Plan:
     if repository is None:
-        plan = plan_changes(workspace, version, bases, places, read_user_file)
+        plan = plan_changes(workspace, stems, places, read_user_file)
         plan.conflicts |= obstacles(plan.files)
     else:
-        plan = _plan_commit(workspace, version, bases, places, repository)
+        plan = _plan_commit(workspace, stems, places, repository)
     if plan.conflicts:
-        yours = "last commit" if repository else "files"
+        version, yours = stems.line[-1], "last commit" if repository else "files"
         raise InputError(
             f"{version} does not merge with your {yours}, so nothing was changed.",
             "".join(f"{name}: {cause}.\n" for name, cause in plan.conflicts.items())
@@ -116,9 +114,7 @@ def _plan(
     return plan
 
 
-def _plan_commit(
-    workspace: Workspace, version: str, bases: Sequence[str], places: Places, repository: Repository
-) -> Plan:
+def _plan_commit(workspace: Workspace, stems: Stems, places: Places, repository: Repository) -> Plan:
     """Against the last commit. A baseline file that was never committed is added if it changes."""
     names = {path.resolve(): name for name, path in places.known.items()}
     uncommitted = {path for path in names if path.is_file() and repository.read(path) is None}
@@ -128,7 +124,7 @@ def _plan_commit(
             return Blob.read(workspace.version_dir(BASELINE) / names[path])
         return repository.read(path)
 
-    plan = plan_changes(workspace, version, bases, places, read)
+    plan = plan_changes(workspace, stems, places, read)
     for path, change in list(plan.files.items()):
         if path in uncommitted and (change.new is None or repository.ignores(path)):
             del plan.files[path]
@@ -159,8 +155,8 @@ def _warnings(row: Version, certificate: Certificate | None, plan: Plan, *, on_b
     if row.verdict not in ("baseline", "promoted"):
         warnings.append(f"{row.version} was not promoted: {row.reason}")
     if row.version != BASELINE and not (certificate and certificate.proven):
-        cause = certificate.statement if certificate else "It has no certificate: see `evolver certify`."
-        warnings.append(f"The gain of {row.version} is not proven. {cause}")
+        cause = certificate.statement if certificate else "it has no certificate. See `evolver certify`."
+        warnings.append(f"The gain of {row.version} is not proven: {cause.removeprefix('Not proven: ')}")
     warnings += certificate.caveats if certificate else ()
     if plan.unmeasured and plan.files:
         cause = "the branch starts from your last commit" if on_branch else "your own edits are kept"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from evolver.errors import InputError
 from evolver.integrations.git import Blob, Change, changes
@@ -45,6 +46,15 @@ class Places:
         return path
 
 
+class Stems(NamedTuple):
+    """The versions that the user's files may stem from."""
+
+    applied: Sequence[str]
+    """Written into them and not undone, the latest first."""
+    line: Sequence[str]
+    """From the baseline down to the version to apply."""
+
+
 @dataclass
 class Plan:
     files: dict[Path, Change] = field(default_factory=dict)
@@ -73,16 +83,11 @@ def find_places(workspace: Workspace) -> Places:
 
 
 def plan_changes(
-    workspace: Workspace,
-    version: str,
-    bases: Sequence[str],
-    places: Places,
-    read: Callable[[Path], Blob | None],
+    workspace: Workspace, stems: Stems, places: Places, read: Callable[[Path], Blob | None]
 ) -> Plan:
-    """`bases` are the versions that the user's files may stem from, the likeliest first."""
-    target = read_program(workspace.version_dir(version))
-    starts = [read_program(workspace.version_dir(base)) for base in dict.fromkeys(bases)]
-    touched = {change.name for start in starts for change in changes(start, target)}
+    programs = {name: read_program(workspace.version_dir(name)) for name in {*stems.line, *stems.applied}}
+    target = programs[stems.line[-1]]
+    touched = {change.name for start in programs.values() for change in changes(start, target)}
     plan = Plan()
     for name in sorted(touched):
         try:
@@ -93,7 +98,8 @@ def plan_changes(
             # Two names can share one file, as a named config does with its copy in the folder.
             earlier = plan.files.get(path)
             found = earlier.new if earlier else read(path)
-            merged = merge_blobs(_nearest(found, [_blob(start, name) for start in starts]), found, wanted)
+            applied, line = ([_blob(programs[version], name) for version in some] for some in stems)
+            merged = merge_blobs(_start(found, applied, line), found, wanted)
         except Conflict as conflict:
             plan.conflicts[name] = str(conflict)
             continue
@@ -135,14 +141,22 @@ def _has_other_name(name: str, places: Places, target: Program) -> bool:
     return path.is_symlink() or any(places.known.get(other) == path for other in target.files)
 
 
-def _nearest(found: Blob | None, starts: Sequence[Blob | None]) -> Blob | None:
-    """What the user started from. They may have applied, merged or reverted an earlier version."""
-    if found in starts:
+def _start(found: Blob | None, applied: Sequence[Blob | None], line: Sequence[Blob | None]) -> Blob | None:
+    """What the user's file stems from: they may have applied, merged or reverted an earlier version."""
+    baseline = line[0]
+    if found in (*applied, *line):
         return found
-    lines = split_lines(found.data) if found else []
+    if found is None:
+        return baseline
+    # A version that evolver never wrote counts only where the file holds all of its edits.
+    held = [
+        start
+        for start in line[1:]
+        if start and baseline and merge(baseline.data, found.data, start.data) == found.data
+    ]
+    lines = split_lines(found.data)
 
-    def distance(start: Blob | None) -> int:
-        made = edits(split_lines(start.data) if start else [], lines)
-        return sum(edit.end - edit.start + len(edit.lines) for edit in made)
+    def distance(start: Blob) -> int:
+        return sum(edit.end - edit.start + len(edit.lines) for edit in edits(split_lines(start.data), lines))
 
-    return min(dict.fromkeys(starts), key=distance)
+    return min(filter(None, dict.fromkeys([*applied, baseline, *held])), key=distance, default=None)

@@ -18,6 +18,8 @@ from evolver.workspace.files import read_bytes, read_model, remove, walk, write_
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import LITTER, is_litter
 
+_DRAFT = ".evolver-new"
+
 
 class Stored(Frozen):
     digest: str
@@ -155,7 +157,7 @@ def obstacles(files: Mapping[Path, Change]) -> dict[str, str]:
             found[change.name] = f"{above.name} is a file, and would have to be a folder"
         elif not os.access(above, os.W_OK | os.X_OK):
             found[change.name] = "its folder is not writable"
-        elif change.new and any(path / name not in going for name, _ in walk(path, is_litter)):
+        elif change.new and any(path / name not in going for name, _ in walk(path, _is_leftover)):
             found[change.name] = "you have a folder of that name"
     return found
 
@@ -168,8 +170,12 @@ def _mode_for(path: Path, blob: Blob) -> int:
     return mode | (mode & 0o444) >> 2 if blob.executable else mode & ~0o111
 
 
+def _is_leftover(name: str) -> bool:
+    return is_litter(name) or name.endswith(_DRAFT)
+
+
 def _draft(path: Path) -> Path:
-    return path.with_name(f".{path.name[:50]}.evolver-new")
+    return path.with_name(f".{path.name[:50]}{_DRAFT}")
 
 
 def _replace(path: Path, data: bytes, mode: int) -> None:

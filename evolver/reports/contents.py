@@ -53,6 +53,12 @@ class Contents:
         return f"{self.best.version} {'beats' if self.proven else 'is not proven to beat'} the baseline"
 
     @property
+    def finding(self) -> str:
+        """The statement, for a page that has said "proven" or "not proven" already."""
+        rest = self.statement.removeprefix("Proven: ").removeprefix("Not proven: ")
+        return rest if rest.startswith(self.best.version) else rest[:1].upper() + rest[1:]
+
+    @property
     def total(self) -> Usage:
         return Usage.total(self.spend.values())
 
@@ -101,7 +107,7 @@ def _without_certificate(workspace: Workspace, history: list[Version]) -> str:
     )
     score, before = (state.show_score(row.combined_score) for row in (best, history[0]))
     return (
-        f"The gain is not proven: {cause}. {best.version} scores {score} against {before}, "
+        f"Not proven: {cause}. {best.version} scores {score} against {before}, "
         "but on the tasks that chose it, which flatters it."
     )
 

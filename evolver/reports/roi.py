@@ -44,13 +44,13 @@ def returns(history: Iterable[Version]) -> list[Return]:
 
 def choose_effort(history: Sequence[Version], agent: str, model: str | None) -> Rung:
     """The cheapest rung whose promotion rate is within tolerance of the best. No model means any."""
+    own = [(by, row) for row in history if (by := row.proposer) and by.name == agent]
+    if model is not None:  # an alias such as "sonnet" is part of the name that the agent reports
+        exact = [(by, row) for by, row in own if by.model == model]
+        own = exact or [(by, row) for by, row in own if model.isalpha() and model in (by.model or "")]
     tried: dict[Rung, Return] = {}
     for rung in RUNGS:
-        rows = [
-            row
-            for row in history
-            if (by := row.proposer) and (by.name, by.effort) == (agent, rung) and model in (None, by.model)
-        ]
+        rows = [row for by, row in own if by.effort == rung]
         if len(rows) >= MIN_CANDIDATES:
             tried[rung] = _add_up(agent, model, rung, rows)
     if "minimal" not in tried:

@@ -1,4 +1,4 @@
-"""Writes a finished search straight into a project's folder, for sizes that real runs would take hours to reach."""
+"""Writes a finished search straight to disk, for sizes that real runs would take hours to reach."""
 
 import random
 
