@@ -111,7 +111,9 @@ class Session:
         if self.config.eval.scorer == "suite":
             from evolver.evaluation.agent_executor import AgentExecutor
 
-            return AgentExecutor(self.agents, self.sandbox, self.environ)
+            return AgentExecutor(
+                self.agents, self.sandbox, self.environ, self.config.harness.timeout_per_task_sec
+            )
         return LocalExecutor(
             self.sandbox, self.config.harness, warm=self.config.run.warm, notify=self.report.note
         )

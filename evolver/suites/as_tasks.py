@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evolver.config import Route
 from evolver.errors import InputError
-from evolver.evaluation.agent_assignment import AS_ROOT, OUTPUTS, Assignment, cannot_bypass
+from evolver.evaluation.agent_scenario import AS_ROOT, OUTPUTS, Scenario, cannot_bypass
 from evolver.suites.loading import Case, Cell, JudgeConfig, Suite, load_suite
 from evolver.suites.settings import merge
 from evolver.types.base import Json
@@ -55,31 +55,31 @@ def _task(suite: Suite, case: Case, cell: Cell, harness: Path, judge: JudgeConfi
     expected: dict[str, Json] = {"assertions": case.written, "expectations": case.expectations}
     if case.expectations and judge.instruction:
         expected["judge_instruction"] = judge.instruction
-    assignment = _portable(suite.assignment(case, cell), harness, notes)
-    notes += [AS_ROOT] * cannot_bypass(assignment)
+    scenario = _portable(suite.scenario(case, cell), harness, notes)
+    notes += [AS_ROOT] * cannot_bypass(scenario)
     alone = len(suite.matrix) == 1
     return Task(
         id=case.id if alone else f"{case.id}@{cell.label}",
-        input=assignment.model_dump(),
+        input=scenario.model_dump(),
         expected=expected,
         metadata={"category": case.category} if case.category else {},
         group=None if alone else case.id,
     )
 
 
-def _portable(assignment: Assignment, harness: Path, notes: list[str]) -> Assignment:
+def _portable(scenario: Scenario, harness: Path, notes: list[str]) -> Scenario:
     """Paths into the harness become relative, so that each run finds them in its own copy."""
 
     def relative(path: str) -> str:
         real = Path(path).resolve()
         return str(real.relative_to(harness)) if real.is_relative_to(harness) else path
 
-    options = assignment.with_paths(relative).options
+    options = scenario.with_paths(relative).options
     for key in ("cwd", *OUTPUTS):
         if os.path.isabs(options.get(key, "")):
             notes.append(f"{key} is outside the harness, so it is left out: each run works in its own copy.")
             del options[key]
-    portable = assignment.model_copy(update={"options": options})
+    portable = scenario.model_copy(update={"options": options})
     for path in portable.paths():
         if path.is_absolute():
             notes.append(f"{path} is outside the harness, so it is read-only and does not evolve.")

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from evolver.backends.registry import agent_names
 from evolver.config import Route
 from evolver.errors import InputError
-from evolver.evaluation.agent_assignment import Assignment, request_for
 from evolver.evaluation.agent_options import BLOCKS
+from evolver.evaluation.agent_scenario import Scenario, request_for
 from evolver.scoring.judge import Judge
 from evolver.scoring.spot import Spot
 from evolver.suites.loading import JudgeConfig, load_judge, load_suite
@@ -56,11 +56,11 @@ def open_judge(stage: Stage, config: JudgeConfig, tested: str) -> Judge:
     agent = config.agent or tested
     check_ready(agent, config.layers, stage.environ)
     given = merge(agent, "", config.layers).options
-    assignment = Assignment(
+    scenario = Scenario(
         prompt="", agent=agent, options={key: given[key] for key in _JUDGE_OPTIONS if key in given}
     )
-    stage.check_agent(assignment)
-    own = request_for(assignment, Path.cwd(), stage.environ, confined=stage.sandbox.confined)
+    stage.check_agent(scenario)
+    own = request_for(scenario, Path.cwd(), stage.environ, confined=stage.sandbox.confined)
     args = [] if agent == "gemini-cli" else own.args  # Its only one would approve every tool.
     return Judge(
         stage.agents,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evolver.backends.registry import agent_names
 from evolver.errors import InputError
-from evolver.evaluation.agent_assignment import Assignment
+from evolver.evaluation.agent_scenario import Scenario
 from evolver.scoring.assertions import Assertion, read_assertion
 from evolver.scoring.spot import Spot, shown
 from evolver.suites.report import Reference, Step
@@ -70,7 +70,7 @@ class Suite:
     def pairs(self) -> list[tuple[Case, Cell]]:
         return [(case, cell) for case in self.cases for cell in self.matrix]
 
-    def assignment(self, case: Case, cell: Cell) -> Assignment:
+    def scenario(self, case: Case, cell: Cell) -> Scenario:
         return merge(self.agent, case.prompt, [self.defaults, case.settings, cell.settings])
 
     def check_ready(self, environ: Mapping[str, str]) -> None:

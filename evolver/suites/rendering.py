@@ -28,14 +28,14 @@ class Section:
 
 
 def heads(baseline: SuiteReport | None) -> list[str]:
-    return ["Assertion", "Passed", "95% interval", "Needs", *["Against the baseline"] * bool(baseline)]
+    return ["Passed", "95% interval", "Needs", *["Against the baseline"] * bool(baseline), "Assertion"]
 
 
 def sections(report: SuiteReport, baseline: SuiteReport | None) -> list[Section]:
     found = []
     for cell, moved in zip(report.cells, changes(report, baseline), strict=True):
         rows = [
-            Row(stat.meets_threshold, _columns(stat) + [_moved(change)] * bool(baseline))
+            Row(stat.meets_threshold, [*_columns(stat), *[_moved(change)] * bool(baseline), stat.description])
             for stat, change in zip(cell.assertion_stats, moved, strict=True)
         ]
         found.append(Section(f"{cell.case_id} @ {cell.cell.label}", cell.passed, rows, _remarks(cell)))
@@ -43,10 +43,10 @@ def sections(report: SuiteReport, baseline: SuiteReport | None) -> list[Section]
 
 
 def summary(report: SuiteReport) -> str:
-    cells = report.cells
+    cells, runs = report.cells, sum(len(cell.repetitions) for cell in report.cells)
     parts = [
         f"{sum(cell.passed for cell in cells)} of {len(cells)} cells passed",
-        f"{sum(len(cell.repetitions) for cell in cells)} runs of {report.adapter}",
+        f"{runs} run{'s' * (runs != 1)} of {report.adapter}",
     ]
     if crashed := sum(cell.adapter_errors for cell in cells):
         parts.append(f"{crashed} crashed (adapterErrors)")
@@ -79,10 +79,9 @@ def as_json(report: SuiteReport, baseline: SuiteReport | None) -> Json:
 
 def _columns(stat: AssertionStat) -> list[str]:
     if not stat.evaluated_count:
-        return [stat.description, "0/0", "none", f"{stat.threshold:.0%}"]
+        return ["0/0", "none", f"{stat.threshold:.0%}"]
     interval = stat.interval or rate_range(stat.passed_count, stat.evaluated_count)
     return [
-        stat.description,
         f"{stat.passed_count}/{stat.evaluated_count} ({stat.pass_rate:.0%})",
         f"{interval.low:.0%} to {interval.high:.0%}",
         f"{stat.threshold:.0%}",

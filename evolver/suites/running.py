@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Unpack
 
 from evolver.errors import BudgetSpent, EvolverError, InputError
-from evolver.evaluation.agent_assignment import AS_ROOT, OUTPUTS, cannot_bypass, hit_own_limit, request_for
+from evolver.evaluation.agent_scenario import AS_ROOT, OUTPUTS, cannot_bypass, hit_own_limit, request_for
 from evolver.options import Place
 from evolver.suites import files
 from evolver.suites.loading import Case, Cell, Suite, load_suite
@@ -89,17 +89,17 @@ def _check(stage: Stage, plan: RunPlan) -> None:
     if plan.resume and not plan.output:
         raise InputError("--resume needs the report to go on with.", "Name it with --output.")
     suite.check_ready(stage.environ)
-    assignments = [suite.assignment(*pair) for pair in suite.pairs()]
-    for assignment in {json.dumps(each.options): each for each in assignments}.values():
-        stage.check_agent(assignment)
-        for path in assignment.paths(*OUTPUTS):
+    scenarios = [suite.scenario(*pair) for pair in suite.pairs()]
+    for scenario in {json.dumps(each.options): each for each in scenarios}.values():
+        stage.check_agent(scenario)
+        for path in scenario.paths(*OUTPUTS):
             path.touch()  # The sandbox can allow only a file that exists.
     files.check_output(plan.output, suite.files)
     if plan.otel_output:
         files.make_folder(plan.otel_output)
     if not stage.sandbox.confined:
         stage.tell("warning", "The agent runs unconfined: it can read and change whatever you can.")
-    if any(map(cannot_bypass, assignments)):
+    if any(map(cannot_bypass, scenarios)):
         stage.tell("warning", AS_ROOT)
 
 
@@ -181,15 +181,15 @@ def _keeping(ledger: _Ledger, output: Path | None) -> Iterator[None]:
 
 
 def _run_one(stage: Stage, plan: RunPlan, slot: _Slot) -> Repetition:
-    assignment = plan.suite.assignment(slot.case, slot.cell)
-    request = request_for(assignment, Path.cwd(), stage.environ, confined=stage.sandbox.confined)
-    found, metering = stage.agents.metered(assignment.agent, request)
+    scenario = plan.suite.scenario(slot.case, slot.cell)
+    request = request_for(scenario, Path.cwd(), stage.environ, confined=stage.sandbox.confined)
+    found, metering = stage.agents.metered(scenario.agent, request)
     if metering.refusal and metering.refusal.kind == "price":
         raise InputError(metering.refusal.message)
-    counts = found.stop_reason == "done" or hit_own_limit(assignment, found, metering)
+    counts = found.stop_reason == "done" or hit_own_limit(scenario, found, metering)
     if found.stop_reason == "budget" and not counts:
         raise BudgetSpent(found.error or "The budget is spent.", "Raise --budget.")
-    trajectory = Trajectory.model_validate(stage.masked(found.model_dump(), assignment))
+    trajectory = Trajectory.model_validate(stage.masked(found.model_dump(), scenario))
     run = Repetition(
         repetition_index=slot.index, duration_ms=round(trajectory.ms), cost_usd=trajectory.cost_usd
     )
@@ -199,12 +199,12 @@ def _run_one(stage: Stage, plan: RunPlan, slot: _Slot) -> Repetition:
     view = View.of(trajectory, str(request.cwd))
     if plan.otel_output:
         labels = {"evolver.case": slot.case.id, "evolver.cell": slot.cell.label}
-        trace = trace_of(view, assignment.agent, assignment.prompt, time.time_ns(), labels)
+        trace = trace_of(view, scenario.agent, scenario.prompt, time.time_ns(), labels)
         files.write(
             plan.otel_output / trace_name(slot.case.id, slot.cell.label, slot.index), json.dumps(trace)
         )
     return _checked(
-        run.model_copy(update={"adapter_result": AdapterResult(view=view)}), slot.case, assignment.agent
+        run.model_copy(update={"adapter_result": AdapterResult(view=view)}), slot.case, scenario.agent
     )
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evolver.evaluation.agent_assignment import Assignment, unset_variables
 from evolver.evaluation.agent_options import BLOCK_OF, BLOCKS, GENERAL, Option, is_path, options_of
+from evolver.evaluation.agent_scenario import Scenario, unset_variables
 from evolver.scoring.spot import Spot, is_number, shown
 from evolver.types.base import Json
 
@@ -48,13 +48,13 @@ def read_settings(spot: Spot, folder: Path, also: Sequence[str] = ()) -> Setting
     return Settings(values, spot)
 
 
-def merge(agent: str, prompt: str, layers: Sequence[Settings]) -> Assignment:
+def merge(agent: str, prompt: str, layers: Sequence[Settings]) -> Scenario:
     """Later layers win. A list is replaced, and `env` merges by name."""
     options: dict[str, Json] = {}
     for layer in layers:
         for key, (value, _) in layer.for_agent(agent).items():
             options[key] = options.get(key, {}) | value if key == "env" else value
-    return Assignment(prompt=prompt, agent=agent, options=options)
+    return Scenario(prompt=prompt, agent=agent, options=options)
 
 
 def check_ready(agent: str, layers: Sequence[Settings], environ: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from evolver.backends.registry import agent_problem, load_agent
 from evolver.backends.runner import AgentRunner
 from evolver.config import SandboxMode, parse_config
 from evolver.errors import EvolverError, InputError
-from evolver.evaluation.agent_assignment import Assignment, env_of
+from evolver.evaluation.agent_scenario import Scenario, env_of
 from evolver.gateway.budget import Budget
 from evolver.gateway.gateway import Gateway
 from evolver.options import Place, to_settings
@@ -50,15 +50,15 @@ class Stage:
         spent: dict[str, float | None] = {role: used.paid_usd for role, used in self.budget.spent().items()}
         self.listener(Event(kind=kind, message=message, spent_usd=spent or None, **fields))
 
-    def check_agent(self, assignment: Assignment) -> None:
+    def check_agent(self, scenario: Scenario) -> None:
         """A suite may bring its own key or its own program."""
-        if "binary" in assignment.options:
-            load_agent(assignment.agent)
-        elif problem := agent_problem(assignment.agent, {**self.environ, **env_of(assignment, self.environ)}):
+        if "binary" in scenario.options:
+            load_agent(scenario.agent)
+        elif problem := agent_problem(scenario.agent, {**self.environ, **env_of(scenario, self.environ)}):
             raise InputError(problem)
 
-    def masked(self, value: Json, assignment: Assignment) -> Json:
-        return Mask.of({**self.environ, **env_of(assignment, self.environ)}).value(value)
+    def masked(self, value: Json, scenario: Scenario) -> Json:
+        return Mask.of({**self.environ, **env_of(scenario, self.environ)}).value(value)
 
 
 @contextlib.contextmanager

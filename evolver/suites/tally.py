@@ -26,8 +26,8 @@ class Change(Camel):
 
 
 def fingerprint(suite: Suite, case: Case, cell: Cell) -> str:
-    assignment = suite.assignment(case, cell).model_dump()
-    return hashlib.sha256(json.dumps(assignment, sort_keys=True).encode()).hexdigest()[:16]
+    scenario = suite.scenario(case, cell).model_dump()
+    return hashlib.sha256(json.dumps(scenario, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def tally_cell(suite: Suite, case: Case, cell: Cell, finished: Iterable[Repetition]) -> CellReport:

@@ -144,8 +144,9 @@ def test_limit_a_long_transcript_keeps_its_prompt_and_its_answer():
     assert "the question" in text and "the answer" in text
 
 
-KEYS = """called not_called called_with sequence called_before all_of any_of not response_matches finished_with
-iterations_within threshold tool tools times args first then pattern flags max regex gte one_of"""
+KEYS = """called not_called called_with sequence called_before all_of any_of not response_matches
+finished_with iterations_within threshold tool tools times args first then
+pattern flags max regex gte one_of"""
 WORDS = st.sampled_from(KEYS.split())
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text("A*([\\?<{1,", max_size=6),

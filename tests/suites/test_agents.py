@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from evolver.conformance.server import Call, Reply, ScriptedServer
-from evolver.evaluation.agent_assignment import Assignment, request_for
+from evolver.evaluation.agent_scenario import Scenario, request_for
 from tests.support.agents import AGENTS, MODELS, Run, agent_env, script
 from tests.support.cli import evolver, evolver_json
 from tests.support.confinement import needs_landlock
@@ -23,15 +23,29 @@ READS = {
 SET_UP = {"claude-code": "CLAUDE.md", "codex": "AGENTS.md", "gemini-cli": "GEMINI.md", "api": "AGENTS.md"}
 OPTIONS = {
     "claudeCode": {
-        "permissionMode": "bypassPermissions", "tools": "Read,Bash", "disallowedTools": ["Bash"],
-        "appendSystemPromptFile": "more.md", "maxTurns": 4, "effort": "low", "maxBudgetUsd": 5,
-        "addDirs": ["extra"], "mcpConfig": '{"mcpServers": {}}', "strictMcpConfig": True,
-        "debugFile": "output.txt", "noSessionPersistence": True, "settingSources": "project",
+        "permissionMode": "bypassPermissions",
+        "tools": "Read,Bash",
+        "disallowedTools": ["Bash"],
+        "appendSystemPromptFile": "more.md",
+        "maxTurns": 4,
+        "effort": "low",
+        "maxBudgetUsd": 5,
+        "addDirs": ["extra"],
+        "mcpConfig": '{"mcpServers": {}}',
+        "strictMcpConfig": True,
+        "debugFile": "output.txt",
+        "noSessionPersistence": True,
+        "settingSources": "project",
     },
     "codex": {
-        "sandbox": "workspace-write", "askForApproval": "never", "addDirs": ["extra"],
-        "ephemeral": True, "skipGitRepoCheck": True, "outputLastMessage": "output.txt",
-        "ignoreUserConfig": True, "configOverrides": ['developer_instructions="Also be brief."'],
+        "sandbox": "workspace-write",
+        "askForApproval": "never",
+        "addDirs": ["extra"],
+        "ephemeral": True,
+        "skipGitRepoCheck": True,
+        "outputLastMessage": "output.txt",
+        "ignoreUserConfig": True,
+        "configOverrides": ['developer_instructions="Also be brief."'],
     },
     "geminiCli": {
         "approvalMode": "auto_edit",
@@ -100,10 +114,10 @@ def test_codex_s_read_only_mode_still_holds_inside_evolver_s_sandbox(tmp_path):
 
 def test_root_gets_the_nearest_mode_that_claude_code_allows_it(tmp_path, monkeypatch):
     options = {"permissionMode": "bypassPermissions", "allowedTools": ["mcp__shop__*"]}
-    assignment = Assignment(prompt="Go", agent="claude-code", options=options)
+    scenario = Scenario(prompt="Go", agent="claude-code", options=options)
     for uid, mode in ((1000, "bypassPermissions"), (0, "dontAsk")):
         monkeypatch.setattr(os, "geteuid", lambda uid=uid: uid)
-        args = request_for(assignment, tmp_path, {}, confined=True).args
+        args = request_for(scenario, tmp_path, {}, confined=True).args
         assert args[:3] == ["--permission-mode", mode, "--allowedTools"] and "mcp__shop__*" in args[3]
 
 

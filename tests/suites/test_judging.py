@@ -72,7 +72,7 @@ def test_a_python_file_can_judge_expectations_from_a_side_file(tmp_path):
     stored_report(tmp_path, [(case("a"), [session("apples")])])
     (tmp_path / "more.json").write_text('{"one": ["apples"]}')
     (tmp_path / "judge.py").write_text(
-        "def fair(prompt, transcript, lines): return [{'passed': lines[0] in transcript, 'evidence': 'seen'}]\n"
+        "def fair(prompt, text, lines): return [{'passed': lines[0] in text, 'evidence': 'seen'}]\n"
         "def broken(*given): return 1 / 0\n"
     )
     args = ("suite", "grade", "report.json", "--judge")

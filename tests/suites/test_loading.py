@@ -96,7 +96,7 @@ def test_config_merges_default_then_case_then_cell_and_replaces_lists(tmp_path):
     """
     suite = load_suite(written(tmp_path / "suites", text))
     assert suite.cases[0].repetitions == 5
-    assert suite.assignment(*suite.pairs()[0]).options == {
+    assert suite.scenario(*suite.pairs()[0]).options == {
         "cwd": str(tmp_path / "suites/work"),
         "env": {"A": "case", "B": "${HOME}"},
         "model": "big",
@@ -115,7 +115,7 @@ def test_a_folder_gives_inline_cases_then_case_files_in_all_three_forms(tmp_path
     written(tmp_path, case("single"), "cases/a.yaml")
     suite = load_suite(tmp_path)
     assert [case.id for case in suite.cases] == ["inline", "single", "z", "y", "wrapped"]
-    assert suite.assignment(*suite.pairs()[-1]).options["cwd"] == str(tmp_path / "here")
+    assert suite.scenario(*suite.pairs()[-1]).options["cwd"] == str(tmp_path / "here")
     written(tmp_path, "\n" + case("single"), "cases/d.yaml")
     with pytest.raises(InputError, match=r"d\.yaml:2: .*first used at .*a\.yaml:1"):
         load_suite(tmp_path)
@@ -144,7 +144,7 @@ def test_a_missing_file_or_variable_is_found_before_a_run(tmp_path, setting, pro
 
 def test_a_judge_s_key_file_is_found_from_its_own_folder(tmp_path):
     judge = load_judge(written(tmp_path, "judge: {adapter: codex, env: {FILE: ./key.json, B: b}}"))
-    assert judge.settings.values["env"] == {"FILE": str(tmp_path / "key.json"), "B": "b"}
+    assert judge.layers[0].values["env"] == {"FILE": str(tmp_path / "key.json"), "B": "b"}
 
 
 def test_the_example_suite_is_ready_to_run():

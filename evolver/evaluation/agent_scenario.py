@@ -21,7 +21,7 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 _CLAUDE_TOOLS = "Agent Bash Edit Glob Grep NotebookEdit Read Skill TodoWrite WebFetch WebSearch Write"
 
 
-class Assignment(Frozen):
+class Scenario(Frozen):
     """All that one run needs. It is a task's input too, so `${VAR}` stays unexpanded in it."""
 
     prompt: str
@@ -29,7 +29,7 @@ class Assignment(Frozen):
     options: dict[str, Json] = {}
     """The general options and the agent's own, merged."""
 
-    def with_paths(self, change: Callable[[str], str]) -> "Assignment":
+    def with_paths(self, change: Callable[[str], str]) -> "Scenario":
         def changed(option: Option, value: Json) -> Json:
             if isinstance(value, list):
                 return [changed(option, item) for item in value]
@@ -55,52 +55,52 @@ def unset_variables(text: str, environ: Mapping[str, str]) -> list[str]:
     return [found[1] for found in _VARIABLE.finditer(text) if found[2] is None and found[1] not in environ]
 
 
-def env_of(assignment: Assignment, environ: Mapping[str, str]) -> dict[str, str]:
+def env_of(scenario: Scenario, environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: _VARIABLE.sub(lambda found: environ.get(found[1]) or found[2] or "", text)
-        for name, text in assignment.options.get("env", {}).items()
+        for name, text in scenario.options.get("env", {}).items()
     }
 
 
-def cannot_bypass(assignment: Assignment) -> bool:
+def cannot_bypass(scenario: Scenario) -> bool:
     """Whether it asks Claude Code to skip permissions, which that refuses to do for root."""
-    skips = assignment.options.get("dangerouslySkipPermissions")
-    asks = skips or assignment.options.get("permissionMode") == "bypassPermissions"
-    return bool(asks) and assignment.agent == "claude-code" and os.geteuid() == 0
+    skips = scenario.options.get("dangerouslySkipPermissions")
+    asks = skips or scenario.options.get("permissionMode") == "bypassPermissions"
+    return bool(asks) and scenario.agent == "claude-code" and os.geteuid() == 0
 
 
-def hit_own_limit(assignment: Assignment, trajectory: Trajectory, metering: Metering) -> bool:
+def hit_own_limit(scenario: Scenario, trajectory: Trajectory, metering: Metering) -> bool:
     """A run that the suite's `maxTurns` or `maxBudgetUsd` cut short is judged like any other."""
-    own_budget = "maxBudgetUsd" in assignment.options and metering.refusal is None
+    own_budget = "maxBudgetUsd" in scenario.options and metering.refusal is None
     return trajectory.stop_reason == "max_turns" or (trajectory.stop_reason == "budget" and own_budget)
 
 
-def request_for(assignment: Assignment, root: Path, environ: Mapping[str, str], *, confined: bool) -> Request:
+def request_for(scenario: Scenario, root: Path, environ: Mapping[str, str], *, confined: bool) -> Request:
     """Relative paths start at `root`, which is also the working folder unless `cwd` names one."""
-    assignment = assignment.with_paths(lambda path: str(root / path))
-    options, env, writable = dict(assignment.options), env_of(assignment, environ), True
-    if cannot_bypass(assignment):
+    scenario = scenario.with_paths(lambda path: str(root / path))
+    options, env, writable = dict(scenario.options), env_of(scenario, environ), True
+    if cannot_bypass(scenario):
         _allow_by_name(options)
-    elif assignment.agent == "codex":
+    elif scenario.agent == "codex":
         writable = _fit_codex(options, confined)
-    elif assignment.agent == "gemini-cli":
+    elif scenario.agent == "gemini-cli":
         options.setdefault("approvalMode", "yolo")
         if isinstance(kind := options.get("sandbox"), str):
             # The flag is a switch. The kind of container is named in the environment.
             env["GEMINI_SANDBOX"], options["sandbox"] = kind, kind not in ("false", "0")
-    known = options_of(assignment.agent)
-    outputs = assignment.paths(*OUTPUTS)
+    known = options_of(scenario.agent)
+    outputs = scenario.paths(*OUTPUTS)
     return Request(
-        prompt=assignment.prompt,
+        prompt=scenario.prompt,
         cwd=Path(options.get("cwd", root)),
         role="harness",
         model=options.get("model"),
         writable=writable,
-        read=[path for path in assignment.paths() if path not in outputs],
-        write=[*outputs, *(assignment.paths("addDirs", "includeDirectories") if writable else ())],
+        read=[path for path in scenario.paths() if path not in outputs],
+        write=[*outputs, *(scenario.paths("addDirs", "includeDirectories") if writable else ())],
         env=env,
         under_test=True,
-        user_setup=not options.get("isolateConfig", assignment.agent == "claude-code"),
+        user_setup=not options.get("isolateConfig", scenario.agent == "claude-code"),
         args=[word for key, value in options.items() for word in _words(known[key], value)],
         binary=options.get("binary"),
         timeout_sec=options.get("timeoutMs", DEFAULT_TIMEOUT_MS) / 1000,
