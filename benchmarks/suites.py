@@ -7,6 +7,7 @@ Each run makes one tool call and two model calls. By hand, all runs share one wa
 import argparse
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from evolver.conformance.server import Asked, Call, Reply, ScriptedServer
@@ -77,48 +79,46 @@ def lay_out(folder: Path, agent: str, runs: int, url: str) -> None:
         (folder / name).write_text(text)
 
 
+def cpu_seconds() -> float:
+    """Of every finished process below this one. The scripted model's own share is left out."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
 def measure(agent: str, runs: int, at_once: int, rounds: int, path: str) -> str:
     with tempfile.TemporaryDirectory() as name, ScriptedServer(model) as server:
         folder = Path(name)
         lay_out(folder, agent, runs, server.url)
         env = {"PATH": path, "HOME": str(folder / "home"), **QUIET, **server.env()}
+        start = partial(subprocess.run, env=env, capture_output=True, check=True)
         argv = [*AGENTS[agent][1].split(), "--model", AGENTS[agent][0]]
         suite = [sys.executable, "-m", "evolver", "suite", "run", ".", "--output", "report.json"]
 
         def once(_: int) -> None:
-            subprocess.run(
-                argv, input=PROMPT.encode(), cwd=folder / "project", env=env, capture_output=True, check=True
-            )
+            start(argv, input=PROMPT.encode(), cwd=folder / "project")
 
-        def timed(by_hand: bool) -> float:
+        def timed(by_hand: bool) -> tuple[float, float]:
             server.asked.clear()
-            began = time.perf_counter()
+            began, cpu = time.perf_counter(), cpu_seconds()
             if by_hand:
                 with ThreadPoolExecutor(at_once) as pool:
                     list(pool.map(once, range(runs)))
             else:
-                subprocess.run(
-                    [*suite, f"--max-concurrent={at_once}"],
-                    cwd=folder,
-                    env=env,
-                    capture_output=True,
-                    check=True,
-                )
-            seconds = time.perf_counter() - began
+                start([*suite, f"--max-concurrent={at_once}"], cwd=folder)
+            took = time.perf_counter() - began, cpu_seconds() - cpu
             if sum("walrus" in "".join(asked.tool_results) for asked in server.asked) != runs:
-                sys.exit(
-                    f"{agent} did not read the file in every run ({by_hand=}), so the times do not compare."
-                )
-            return seconds
+                sys.exit(f"{agent} did not read the file in every run, so the times do not compare.")
+            return took
 
         once(0)
         # The two ways take turns to go first.
         pairs = [{way: timed(way) for way in (n % 2 == 0, n % 2 == 1)} for n in range(rounds)]
-    ratios = [pair[False] / pair[True] for pair in pairs]
-    hand, ours = (statistics.median(pair[way] for pair in pairs) for way in (True, False))
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    times = f"{hand:.1f} s | {ours:.1f} s | {statistics.median(ratios):.2f}×"
-    return f"| {agent} | {runs} | {at_once} | {times} | {spread} |"
+    cells = [agent, str(runs), str(at_once)]
+    for clock in (0, 1):
+        cells += [f"{statistics.median(pair[way][clock] for pair in pairs):.1f} s" for way in (True, False)]
+        ratios = [pair[False][clock] / pair[True][clock] for pair in pairs]
+        cells.append(f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})")
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -129,7 +129,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     path = f"{TOOLS}{os.pathsep}{os.environ['PATH']}"
-    print("| Agent | Runs | At once | By hand | `suite run` | Ratio | Over the rounds |\n" + "|---" * 7 + "|")
+    print("| Agent | Runs | At once | By hand | Suite | Ratio | CPU by hand | CPU, suite | CPU ratio |")
+    print("|---" * 9 + "|")
     for agent in given.agents:
         if not shutil.which(AGENTS[agent][1].split()[0], path=path):
             print(f"{agent} is not installed.", file=sys.stderr)

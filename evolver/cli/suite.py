@@ -52,13 +52,12 @@ def run(
 ) -> None:
     """Run each case in each matrix cell, and check its assertions."""
     from evolver.cli.suite_output import show_report
+    from evolver.evaluation.agent_options import AGENTS_AT_ONCE
     from evolver.suites.files import read_report
     from evolver.suites.loading import load_suite
-    from evolver.suites.running import DEFAULT_CONCURRENT, RunPlan, run_plan
+    from evolver.suites.running import RunPlan, run_plan
 
-    plan = RunPlan(
-        load_suite(suite, adapter), output, max_concurrent or DEFAULT_CONCURRENT, otel_output, resume
-    )
+    plan = RunPlan(load_suite(suite, adapter), output, max_concurrent or AGENTS_AT_ONCE, otel_output, resume)
     earlier = read_report(baseline) if baseline else None
     with staged(**flags) as stage:
         report = run_plan(stage, plan)

@@ -2,29 +2,33 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+from evolver.backends.agent import Request
 from evolver.backends.runner import AgentRunner
+from evolver.config import Config
 from evolver.errors import InputError
-from evolver.evaluation.agent_scenario import Scenario, hit_own_limit, request_for, unset_variables
+from evolver.evaluation.agent_options import AGENTS_AT_ONCE
+from evolver.evaluation.agent_scenario import Scenario, can_be_checked, own_time, request_for, unset_variables
 from evolver.sandbox.box import Sandbox
 from evolver.scoring.transcript import transcript_of
 from evolver.types.calls import Refusal
 from evolver.types.runs import Execution, Job, Program
 from evolver.workspace.programs import lay_files, paths_of
 
-_MOST_AT_ONCE = 256
-
 
 class AgentExecutor:
-    """`environ` fills in the `${VAR}` of a suite's `env`. `timeout_sec` holds where it has no `timeoutMs`."""
+    """`environ` fills in the `${VAR}` of a suite's `env`."""
 
     def __init__(
-        self, agents: AgentRunner, sandbox: Sandbox, environ: Mapping[str, str], timeout_sec: float
+        self, agents: AgentRunner, sandbox: Sandbox, environ: Mapping[str, str], config: Config
     ) -> None:
         self._agents, self._sandbox, self._environ = agents, sandbox, environ
-        self._timeout_sec = timeout_sec
-        self._pool = ThreadPoolExecutor(_MOST_AT_ONCE, thread_name_prefix="agent")
+        self._timeout_sec = config.harness.timeout_per_task_sec
+        self._at_once = config.run.jobs or AGENTS_AT_ONCE
+        self._pool = ThreadPoolExecutor(self._at_once, thread_name_prefix="agent")
 
     @property
     def confined(self) -> bool:
@@ -42,31 +46,40 @@ class AgentExecutor:
 
     def _run(self, job: Job) -> Execution:
         scenario = Scenario.model_validate(job.task["input"])
-        environ = self._environ
-        for text in scenario.options.get("env", {}).values():
-            for name in unset_variables(text, environ):
-                raise InputError(f"The suite needs ${{{name}}}, which is not set.", "Export it.")
         with self._sandbox.scratch() as scratch:
-            copy = scratch / "harness"
-            lay_files(paths_of(job.program), copy)
-            request = request_for(scenario, copy, environ, confined=self.confined)
-            request.cwd.mkdir(parents=True, exist_ok=True)
-            # Nothing outside the copy may change, or one run would leave its mark on the next.
-            write = [copy] if request.writable else []
-            request = replace(request, read=[copy, *request.read], write=write)
-            request = replace(request, replay_key=job.replay_key, models=job.models)
-            if "timeoutMs" not in scenario.options:
-                request = replace(request, timeout_sec=self._timeout_sec)
+            request = self._prepare(job, scenario, scratch / "harness")
             trajectory, metering = self._agents.metered(scenario.agent, request)
         stop, problem = trajectory.stop_reason, trajectory.error or trajectory.stop_reason
-        counts = stop == "done" or hit_own_limit(scenario, trajectory, metering)
+        counts = can_be_checked(scenario, trajectory, metering)
         if not counts and metering.refusal is None and stop in ("auth", "provider", "budget"):
             refusal = Refusal(kind="budget" if stop == "budget" else "provider", message=problem)
             metering = metering.model_copy(update={"refusal": refusal})
         return Execution(
-            output=trajectory.model_dump() if counts else None,
+            output=own_time(trajectory, metering).model_dump() if counts else None,
             error=None if counts else problem,
             extra={"transcript.md": transcript_of(trajectory, scenario.prompt).encode(errors="replace")},
             ms=trajectory.ms,
             metering=metering,
+        )
+
+    def _prepare(self, job: Job, scenario: Scenario, copy: Path) -> Request:
+        for text in scenario.options.get("env", {}).values():
+            if unset := unset_variables(text, self._environ):
+                raise InputError(f"The suite needs ${{{unset[0]}}}, which is not set.", "Export it.")
+        lay_files(paths_of(job.program), copy)
+        request = request_for(scenario, copy, self._environ, confined=self.confined)
+        # A version holds no empty folders.
+        for folder in scenario.paths("cwd", "addDirs", "includeDirectories"):
+            with suppress(OSError):
+                if not folder.is_absolute():
+                    (copy / folder).mkdir(parents=True)
+        return replace(
+            request,
+            read=[copy, *request.read],
+            # Nothing outside the copy may change, or one run would leave its mark on the next.
+            write=[copy] if request.writable else [],
+            replay_key=job.replay_key,
+            models=job.models,
+            timeout_sec=request.timeout_sec if "timeoutMs" in scenario.options else self._timeout_sec,
+            budget_share=1 / self._at_once,
         )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+AGENTS_AT_ONCE = 4
+
 
 @dataclass(frozen=True)
 class Option:

@@ -69,10 +69,17 @@ def cannot_bypass(scenario: Scenario) -> bool:
     return bool(asks) and scenario.agent == "claude-code" and os.geteuid() == 0
 
 
-def hit_own_limit(scenario: Scenario, trajectory: Trajectory, metering: Metering) -> bool:
-    """A run that the suite's `maxTurns` or `maxBudgetUsd` cut short is judged like any other."""
-    own_budget = "maxBudgetUsd" in scenario.options and metering.refusal is None
-    return trajectory.stop_reason == "max_turns" or (trajectory.stop_reason == "budget" and own_budget)
+def can_be_checked(scenario: Scenario, trajectory: Trajectory, metering: Metering) -> bool:
+    """A run that the suite's own `maxTurns` or `maxBudgetUsd` cut short is checked like any other."""
+    own_budget = "maxBudgetUsd" in scenario.options and bool(trajectory.turns)
+    stops = ("done", "max_turns", *["budget"] * own_budget)
+    return metering.refusal is None and trajectory.stop_reason in stops
+
+
+def own_time(trajectory: Trajectory, metering: Metering) -> Trajectory:
+    """Without the gateway's waits, and with the first time of each replayed call."""
+    replayed_ms = sum(call.ms for call in metering.calls if call.replayed)
+    return trajectory.model_copy(update={"ms": max(0.0, trajectory.ms - metering.waited_ms) + replayed_ms})
 
 
 def request_for(scenario: Scenario, root: Path, environ: Mapping[str, str], *, confined: bool) -> Request:

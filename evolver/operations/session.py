@@ -15,6 +15,7 @@ from evolver.config import Config
 from evolver.errors import InputError
 from evolver.evaluation.checks import Checks
 from evolver.evaluation.comparison import Course
+from evolver.evaluation.agent_options import AGENTS_AT_ONCE
 from evolver.evaluation.concurrency import choose_jobs, first_jobs, local_capacity
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.local import LocalExecutor
@@ -91,7 +92,7 @@ class Session:
         self.executor: Executor = ray or stack.enter_context(contextlib.closing(self._local_executor()))
         stack.callback(self.gateway.close)  # first, so that no run waits on a call while it is ended
         runs = TaskRuns(workspace, self.executor, self.gateway, self.tracer, self.mask)
-        self.scheduler = Scheduler(runs, run.jobs or first_jobs(), run.max_task_runs)
+        self.scheduler = Scheduler(runs, self._set_jobs or first_jobs(), run.max_task_runs)
         stack.callback(self.scheduler.close)
         if self.records:
             self.fit_jobs(self.records[0].cpu_ms, self.records[0].wall_ms, self.records[0].memory_mb)
@@ -111,9 +112,7 @@ class Session:
         if self.config.eval.scorer == "suite":
             from evolver.evaluation.agent_executor import AgentExecutor
 
-            return AgentExecutor(
-                self.agents, self.sandbox, self.environ, self.config.harness.timeout_per_task_sec
-            )
+            return AgentExecutor(self.agents, self.sandbox, self.environ, self.config)
         return LocalExecutor(
             self.sandbox, self.config.harness, warm=self.config.run.warm, notify=self.report.note
         )
@@ -138,7 +137,10 @@ class Session:
 
     @cached_property
     def checks(self) -> Checks:
-        return Checks(self.config.checks, self.sandbox, project=self.workspace.project, env=self._check_env)
+        config, project = self.config, self.workspace.project
+        return Checks(
+            config.checks, self.sandbox, project=project, env=self._check_env, harness=config.harness
+        )
 
     @contextlib.contextmanager
     def _check_env(self) -> Iterator[Mapping[str, str]]:
@@ -183,8 +185,13 @@ class Session:
         if subject := self._subjects.pop(version, None):
             self.executor.release(subject.program)
 
+    @property
+    def _set_jobs(self) -> int | None:
+        """An agent's load is not measured, so a suite's runs have a fixed number."""
+        return self.config.run.jobs or (AGENTS_AT_ONCE if self.config.eval.scorer == "suite" else None)
+
     def fit_jobs(self, cpu_ms: float, wall_ms: float, memory_mb: float) -> None:
-        if not self.config.run.jobs and wall_ms:
+        if not self._set_jobs and wall_ms:
             self.scheduler.jobs = choose_jobs(
                 cpu_ms, wall_ms, memory_mb, self._ray.capacity if self._ray else local_capacity()
             )

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from evolver.errors import InputError
 from evolver.suites.report import GradingReport, SuiteReport
 from evolver.suites.view import Camel
-from evolver.workspace.files import encode, write_atomic
+from evolver.workspace.files import write_atomic
 
 M = TypeVar("M", bound=Camel)
 
@@ -45,8 +45,8 @@ def make_folder(path: Path) -> None:
 
 
 def write(path: Path, content: Camel | str) -> None:
-    data = content.encode() if isinstance(content, str) else encode(content.as_json(), indent=2)
-    write_atomic(Path(os.path.realpath(path)), data)
+    text = content if isinstance(content, str) else f"{content.model_dump_json(by_alias=True, indent=2)}\n"
+    write_atomic(Path(os.path.realpath(path)), text.encode())
 
 
 def _read(path: Path, model: type[M], command: str) -> M:

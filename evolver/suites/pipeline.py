@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evolver.errors import InputError
+from evolver.evaluation.agent_options import AGENTS_AT_ONCE
 from evolver.scoring.spot import Spot
 from evolver.suites import files
 from evolver.suites.envelope import build_envelope, project, projection_text
@@ -12,7 +13,7 @@ from evolver.suites.grading import GradePlan, grade_plan
 from evolver.suites.judging import open_judge
 from evolver.suites.loading import Suite
 from evolver.suites.report import GradingReport, SuiteReport
-from evolver.suites.running import DEFAULT_CONCURRENT, RunPlan, run_plan
+from evolver.suites.running import RunPlan, run_plan
 from evolver.suites.stage import Stage
 from evolver.types.base import Json
 
@@ -45,7 +46,7 @@ def run_pipeline(
         files.check_output(step["output"], [*suite.files, *[s["output"] for s in steps.values()][:n]])
 
     if run := steps.get("run"):
-        at_once = run.get("maxConcurrent", DEFAULT_CONCURRENT)
+        at_once = run.get("maxConcurrent", AGENTS_AT_ONCE)
         outcome.report = run_plan(stage, RunPlan(suite, run["output"], at_once, resume=resume))
         outcome.written["run"] = run["output"]
         outcome.failed_step = None if outcome.report.passed else "run"

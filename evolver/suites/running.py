@@ -4,13 +4,21 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Unpack
 
 from evolver.errors import BudgetSpent, EvolverError, InputError
-from evolver.evaluation.agent_scenario import AS_ROOT, OUTPUTS, cannot_bypass, hit_own_limit, request_for
+from evolver.evaluation.agent_options import AGENTS_AT_ONCE
+from evolver.evaluation.agent_scenario import (
+    AS_ROOT,
+    OUTPUTS,
+    can_be_checked,
+    cannot_bypass,
+    own_time,
+    request_for,
+)
 from evolver.options import Place
 from evolver.suites import files
 from evolver.suites.loading import Case, Cell, Suite, load_suite
@@ -20,16 +28,15 @@ from evolver.suites.stage import Stage, SuiteOptions, as_finished, open_stage
 from evolver.suites.tally import fingerprint, tally_cell
 from evolver.suites.view import View
 from evolver.types.agents import Trajectory
+from evolver.types.calls import Refusal
 from evolver.types.events import Listener, ignore
-
-DEFAULT_CONCURRENT = 4
 
 
 @dataclass(frozen=True)
 class RunPlan:
     suite: Suite
     output: Path | None = None
-    max_concurrent: int = DEFAULT_CONCURRENT
+    max_concurrent: int = AGENTS_AT_ONCE
     otel_output: Path | None = None
     resume: bool = False
 
@@ -39,7 +46,7 @@ def run_suite(
     *,
     output: Place | None = None,
     adapter: str | None = None,
-    max_concurrent: int = DEFAULT_CONCURRENT,
+    max_concurrent: int = AGENTS_AT_ONCE,
     otel_output: Place | None = None,
     resume: bool = False,
     on_event: Listener = ignore,
@@ -183,18 +190,14 @@ def _keeping(ledger: _Ledger, output: Path | None) -> Iterator[None]:
 def _run_one(stage: Stage, plan: RunPlan, slot: _Slot) -> Repetition:
     scenario = plan.suite.scenario(slot.case, slot.cell)
     request = request_for(scenario, Path.cwd(), stage.environ, confined=stage.sandbox.confined)
+    request = replace(request, budget_share=1 / plan.max_concurrent)
     found, metering = stage.agents.metered(scenario.agent, request)
-    if metering.refusal and metering.refusal.kind == "price":
-        raise InputError(metering.refusal.message)
-    counts = found.stop_reason == "done" or hit_own_limit(scenario, found, metering)
-    if found.stop_reason == "budget" and not counts:
-        raise BudgetSpent(found.error or "The budget is spent.", "Raise --budget.")
-    trajectory = Trajectory.model_validate(stage.masked(found.model_dump(), scenario))
+    trajectory = Trajectory.model_validate(stage.masked(own_time(found, metering).model_dump(), scenario))
     run = Repetition(
         repetition_index=slot.index, duration_ms=round(trajectory.ms), cost_usd=trajectory.cost_usd
     )
-    if not counts:
-        crash = Crash(message=trajectory.error or trajectory.stop_reason, cause=trajectory.stop_reason)
+    if not can_be_checked(scenario, trajectory, metering):
+        crash = _crash(trajectory, metering.refusal)
         return run.model_copy(update={"error": crash})
     view = View.of(trajectory, str(request.cwd))
     if plan.otel_output:
@@ -206,6 +209,17 @@ def _run_one(stage: Stage, plan: RunPlan, slot: _Slot) -> Repetition:
     return _checked(
         run.model_copy(update={"adapter_result": AdapterResult(view=view)}), slot.case, scenario.agent
     )
+
+
+def _crash(trajectory: Trajectory, refusal: Refusal | None) -> Crash:
+    """Raises where every later run would meet the same."""
+    message = trajectory.error or (refusal.message if refusal else trajectory.stop_reason)
+    cause = refusal.kind if refusal and trajectory.stop_reason != "auth" else trajectory.stop_reason
+    if cause == "price":
+        raise InputError(message)
+    if cause == "budget":
+        raise BudgetSpent(message)
+    return Crash(message=message, cause=cause)
 
 
 def _checked(run: Repetition, case: Case, agent: str) -> Repetition:

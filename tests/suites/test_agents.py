@@ -11,6 +11,7 @@ from evolver.evaluation.agent_scenario import Scenario, request_for
 from tests.support.agents import AGENTS, MODELS, Run, agent_env, script
 from tests.support.cli import evolver, evolver_json
 from tests.support.confinement import needs_landlock
+from tests.support.files import write
 from tests.support.needs import shared
 from tests.support.suites import case, write_suite
 
@@ -198,3 +199,57 @@ def test_harness_eval_s_pipeline_runs_unchanged_and_ends_at_a_failed_step(exampl
     assert (outcome["failedStep"], list(outcome["written"])) == ("run", ["run"])
     evolver(examples, "suite", "pipeline", "suites/pipeline", "--steps", "envelope", code=1)
     assert "outcomePass" not in json.loads((results / "pipeline-envelope.json").read_text())["summary"]
+
+
+MCP_SERVER = """\
+import json, sys
+tool = {"name": "lookup", "description": "Finds an order.", "inputSchema": {"type": "object"}}
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        hello = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "shop", "version": "1"}}
+        result = {
+            "initialize": {**hello, "capabilities": {"tools": {}}},
+            "tools/list": {"tools": [tool]},
+            "tools/call": {"content": [{"type": "text", "text": "It has shipped."}]},
+        }.get(request["method"], {})
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+@pytest.mark.slow
+def test_a_plugin_s_skill_and_an_mcp_server_work_and_parallel_calls_share_a_turn(tmp_path):
+    write(
+        tmp_path,
+        {
+            "project/server.py": MCP_SERVER,
+            "mcp.json": json.dumps({"mcpServers": {"shop": {"command": "python3", "args": ["server.py"]}}}),
+            "plugin/.claude-plugin/plugin.json": '{"name": "desk"}',
+            "plugin/skills/greet/SKILL.md": "---\nname: greet\ndescription: Greets.\n---\nSay ahoy.",
+        },
+    )
+    assertions = [
+        {"called_with": {"tool": "mcp__shop__*", "args": {"order": {"gte": 7, "lt": 8}}}},
+        {"not": {"called_before": {"first": "mcp__*", "then": "Skill"}}},
+        {"called": "Skill"},
+    ]
+    options = {"mcpConfig": "mcp.json", "pluginDirs": ["plugin"], "allowedTools": ["mcp__shop__*", "Skill"]}
+    write_suite(tmp_path, [case("Go", *assertions)], defaultConfig={"cwd": "project", "claudeCode": options})
+    both = Reply(tool_calls=[Call("mcp__shop__lookup", {"order": 7}), Call("Skill", {"skill": "desk:greet"})])
+    with ScriptedServer(script("claude-code", both)) as server:
+        evolver(tmp_path, "suite", "run", ".", env=agent_env("claude-code", server))
+    heard = json.dumps(server.asked[-1].body)
+    assert "It has shipped." in server.asked[-1].tool_results[0] and "Say ahoy." in heard
+
+
+@pytest.mark.slow
+def test_a_run_that_the_suite_s_own_limit_cut_short_is_checked_and_is_no_crash(tmp_path):
+    limits = {"turns": {"maxTurns": 1}, "dollars": {"maxBudgetUsd": 0.00001}}
+    matrix = [{"label": label, "config": {"claudeCode": limit}} for label, limit in limits.items()]
+    write_suite(
+        tmp_path, [case("Go", {"called": "Read"}, {"not": {"finished_with": "end_turn"}})], matrix=matrix
+    )
+    with ScriptedServer(script("claude-code", READS["claude-code"], READS["claude-code"])) as server:
+        assert (
+            "2 of 2 cells passed"
+            in evolver(tmp_path, "suite", "run", ".", env=agent_env("claude-code", server)).stdout
+        )

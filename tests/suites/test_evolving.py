@@ -15,6 +15,7 @@ from tests.support.needs import ROOT
 from tests.support.suites import case, session, stored_report, write_suite
 
 RULE = "Look every answer up in the shop's records"
+SKILL = ".claude/skills/shop-records/SKILL.md"
 
 
 def model(asked):
@@ -34,7 +35,9 @@ def test_the_example_s_set_up_evolves_until_its_gain_is_proven_and_applied(tmp_p
     shutil.copytree(ROOT / "examples/agent-skill", tmp_path, dirs_exist_ok=True)
     for name in ("policies", "small-talk"):  # The order cases are enough, at half the runs.
         (tmp_path / f"suite/cases/{name}.yaml").unlink()
-    write(tmp_path, {"propose.sh": f'echo "{RULE}." >> CLAUDE.md'})
+    write(
+        tmp_path, {"propose.sh": f'sed -i.old "s/Some notes about the shop/{RULE}/" {SKILL}; rm {SKILL}.old'}
+    )
     with ScriptedServer(model) as server:
         env = agent_env("claude-code", server)
         evolver(tmp_path, "init", "--harness", "harness", "--suite", "suite", "--split", "35/15/50", env=env)
@@ -52,7 +55,7 @@ def test_the_example_s_set_up_evolves_until_its_gain_is_proven_and_applied(tmp_p
     )
     assert "Not met: called_any_of(Read, Grep)" in evolver(tmp_path, "traces", "baseline").stdout
     evolver(tmp_path, "apply")
-    assert RULE in (tmp_path / "harness/CLAUDE.md").read_text()
+    assert RULE in (tmp_path / "harness" / SKILL).read_text()
 
 
 @pytest.mark.slow
