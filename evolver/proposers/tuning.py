@@ -4,11 +4,12 @@ import json
 import threading
 from collections.abc import Sequence
 
+from evolver.proposers.config_text import with_values
 from evolver.proposers.proposer import Assignment
 from evolver.proposers.tuner import Suggestion, Trial, propose_configs
 from evolver.types.base import Json
 from evolver.types.history import Authorship, Version
-from evolver.workspace.files import encode, read_bytes
+from evolver.workspace.files import read_bytes
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import PROPOSAL
 
@@ -39,7 +40,10 @@ class TunerProposer:
         if assignment.slot >= len(suggestions):
             return None
         suggestion = suggestions[assignment.slot]
-        (assignment.folder / "config.json").write_bytes(encode(suggestion.config, indent=2))
+        file = assignment.folder / "config.json"
+        stored = read_bytes(file)
+        text = with_values(stored.decode(json.detect_encoding(stored)), suggestion.config)
+        file.write_bytes(text.encode(errors="backslashreplace"))
         note = f"Based on {assignment.parent}\n\n{suggestion.rationale}\n"
         (assignment.folder / PROPOSAL).write_bytes(note.encode(errors="replace"))
         return Authorship(name=self.name)
