@@ -166,6 +166,11 @@ def _warnings(row: Version, certificate: Certificate | None, plan: Plan, *, on_b
     return warnings
 
 
+def _step(row: Version) -> str:
+    result = f"{row.delta.mean:+.3f} over {row.parent}" if row.delta else row.reason
+    return f"{row.version} ({result}): {row.hypothesis or 'no idea was given'}"
+
+
 def _message(line: Sequence[Version], certificate: Certificate | None, plan: Plan) -> str:
     version = line[-1].version
     gain = ""
@@ -177,7 +182,7 @@ def _message(line: Sequence[Version], certificate: Certificate | None, plan: Pla
         f"Certificate: {certificate.statement}" if certificate else "No certificate: the gain is not proven.",
         *(f"Caveat: {caveat}" for caveat in (certificate.caveats if certificate else ())),
         *([f"Differs from what was scored in: {listed(plan.unmeasured)}"] if plan.unmeasured else []),
-        *(f"{step.version}: {step.hypothesis or 'No idea given.'} ({step.reason})" for step in line[1:]),
+        *map(_step, line[1:]),
     ]
     plain = ("".join(char if char.isprintable() else " " for char in text) for text in paragraphs)
     return "\n\n".join(textwrap.fill(text, 72, break_on_hyphens=False) for text in plain) + "\n"

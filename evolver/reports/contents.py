@@ -70,6 +70,11 @@ class Contents:
     def task_runs_saved(self) -> int:
         return sum(row.task_runs_saved for row in self.history)
 
+    def reason(self, row: Version) -> str:
+        """A candidate races the best of its time, which need not be its parent."""
+        rival = state.best(self.history[: self.history.index(row)]).version
+        return f"Against {rival}: {row.reason}" if row.gain and rival != row.parent else row.reason
+
     def count(self, kind: str) -> int:
         return sum(flip.kind == kind for flip in self.flips)
 

@@ -4,12 +4,13 @@ import base64
 import hashlib
 from collections.abc import Sequence
 
-from evolver.reports.charts import Axis, frontier_chart, lineage_tree, score_chart
+from evolver.reports.charts import Axis, Branch, frontier_chart, lineage_tree, score_chart
 from evolver.reports.contents import Contents, FileDiff
 from evolver.reports.flips import pack
 from evolver.reports.rendering import TEMPLATES, dollars, environment
 from evolver.selection.certificate import alpha_at
 from evolver.selection.intervals import mean_interval
+from evolver.state import lineage
 from evolver.types.history import Delta
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
@@ -17,6 +18,7 @@ from evolver.workspace.journal import Journal
 MAX_BYTES = 9_500_000
 MAX_DIFF_LINES = 3000
 MAX_DIFF_FILES = 200
+_SHORT_HISTORY = 12
 
 
 def render_html(workspace: Workspace, contents: Contents) -> str:
@@ -34,6 +36,7 @@ def render_html(workspace: Workspace, contents: Contents) -> str:
             by_cost=frontier_chart(history, lambda each: each.cost_usd, dollars),
             by_latency=frontier_chart(history, lambda each: each.latency_ms, _milliseconds),
             tree=lineage_tree(history, contents.line),
+            short_tree=_short_tree(contents),
             diff=_shown_lines(contents.diff),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -61,6 +64,16 @@ def _intervals(workspace: Workspace) -> dict[str, Delta]:
         shift = score - spread.mean
         found[record.row.version] = Delta(mean=score, low=spread.low + shift, high=spread.high + shift)
     return found
+
+
+def _short_tree(contents: Contents) -> list[Branch]:
+    """A long history opens with only the promoted versions and those that they stem from."""
+    history = contents.history
+    promoted = [row.version for row in history if row.verdict in ("baseline", "promoted")]
+    kept = {step.version for version in promoted for step in lineage(history, version)}
+    if len(history) <= max(_SHORT_HISTORY, len(kept)):
+        return []
+    return lineage_tree([row for row in history if row.version in kept], contents.line)
 
 
 def _shown_lines(diff: Sequence[FileDiff]) -> list[tuple[FileDiff, list[str]]]:

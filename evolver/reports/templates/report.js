@@ -9,13 +9,11 @@ function element(tag, className, ...children) {
 }
 
 function foldLineage(button) {
-  const show = (all) => {
-    document.getElementById("lineage").classList.toggle("folded", !all);
-    button.setAttribute("aria-pressed", all);
-  };
-  button.hidden = false;
-  button.addEventListener("click", () => show(button.getAttribute("aria-pressed") === "false"));
-  show(false);
+  button.addEventListener("click", () => {
+    const [kept, all] = document.getElementById("lineage").tBodies;
+    [kept.hidden, all.hidden] = [all.hidden, kept.hidden];
+    button.setAttribute("aria-pressed", kept.hidden);
+  });
 }
 
 function listTasks(form) {
