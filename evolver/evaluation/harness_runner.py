@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -136,7 +137,8 @@ class Runner:
             slot.close()
             result.set_exception(error)
             return
-        if process.tidy:
+        # Only on Linux is it certain that no child of this task is left to write into the next one's slot.
+        if process.tidy and sys.platform == "linux":
             with self._lock:
                 self._idle.append(slot)
         else:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,15 +34,17 @@ class Slot:
         os.chmod(self._folder, 0o700)
         for name in os.listdir(self._folder):
             path = f"{self._folder}/{name}"
-            if not self.untouched(path):
+            if not (self._is_own_input() if path == self.input else self.untouched(path)):
                 self._marks.pop(path, None)
                 remove(path)
         for path in (self.work, self.traces, self.temp):
             if path not in self._marks or not os.path.lexists(path):
                 os.mkdir(path)
                 self._marks[path] = {each: _seal(each) for each in self._fill(path)}
-        with open(self.input, "xb") as file:
+        # Written over, since making a file costs many times as much.
+        with open(os.open(self.input, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
             file.write(json.dumps(task).encode())
+            file.truncate()
 
     def untouched(self, path: str) -> bool:
         return path in self._marks and all(_mark(each) == mark for each, mark in self._marks[path].items())
@@ -50,6 +53,11 @@ class Slot:
         if self.ruleset is not None:
             os.close(self.ruleset)
             self.ruleset = None
+        remove(self._folder)
+
+    def _is_own_input(self) -> bool:
+        status = os.lstat(self.input)
+        return status.st_mode == stat.S_IFREG | 0o600 and status.st_nlink == 1
 
     def _fill(self, path: str) -> list[str]:
         """Links the version's files into the working folder. Gives the real folders."""

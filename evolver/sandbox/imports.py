@@ -86,9 +86,8 @@ class _Scan:
         try:
             if file.stat().st_size > _MAX_SOURCE_BYTES:
                 raise ValueError
-            with warnings.catch_warnings(action="ignore"):
-                with _PARSING:
-                    tree = ast.parse(file.read_bytes())
+            with _PARSING, warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(file.read_bytes())
             for node, in_function in _in_order(tree):
                 self._visit(node, file, deferred or in_function)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):

@@ -137,6 +137,7 @@ class Installs:
         yield str(real)
         if python := self.python(program):
             yield from (*python.prefixes, *python.path, *python.editable, python.executable)
+            yield os.path.join(python.prefixes[0], "pyvenv.cfg")
         if _is_shim(program):
             yield str(Path(program).parents[1])
         if "node_modules" in real.parts:

@@ -24,6 +24,7 @@ _MB = 1024 * 1024
 _CHUNK = 64 * 1024
 _MAX_PIPE_CHUNKS = 16  # The most that a pipe can be made to hold.
 _KILL_GRACE_SEC = 5
+_SHORT_RUN_SEC = 0.2
 # Runtimes reserve far more than they use, much of it for each core. The kernel's limit is only a
 # backstop against a sudden huge allocation. What counts is resident memory.
 _RESERVED_MB = 1024 + 128 * (os.cpu_count() or 1)
@@ -42,14 +43,16 @@ class Limits:
     output_bytes: int = _MB
     file_bytes: int | None = None
 
-    def for_kernel(self) -> list[tuple[int, int]]:
-        wanted = {resource.RLIMIT_CORE: 0}
-        if self.memory_mb and os.uname().sysname == "Linux":
-            wanted[resource.RLIMIT_DATA] = (self.memory_mb + _RESERVED_MB) * _MB
-        if self.file_bytes:
-            wanted[resource.RLIMIT_FSIZE] = self.file_bytes
-        ceilings = {kind: resource.getrlimit(kind)[1] for kind in wanted}
-        return [(kind, min(want, ceilings[kind] % 2**63)) for kind, want in wanted.items()]
+
+@cache
+def _kernel_limits(memory_mb: int | None, file_bytes: int | None) -> list[tuple[int, int]]:
+    wanted = {resource.RLIMIT_CORE: 0}
+    if memory_mb and os.uname().sysname == "Linux":
+        wanted[resource.RLIMIT_DATA] = (memory_mb + _RESERVED_MB) * _MB
+    if file_bytes:
+        wanted[resource.RLIMIT_FSIZE] = file_bytes
+    # No limit reads as -1 on Linux.
+    return [(kind, min(want, resource.getrlimit(kind)[1] % 2**63)) for kind, want in wanted.items()]
 
 
 @dataclass(frozen=True)
@@ -82,12 +85,16 @@ class Process:
         self._keeper = keepers.take()
         self.channel = self._keeper.channel
         (self._stdout, out), (self._stderr, err) = os.pipe(), os.pipe()
-        self.pipes = {fd: Clip(launch.limits.output_bytes) for fd in (self._stdout, self._stderr)}
+        limits = launch.limits
+        self.pipes = {fd: Clip(limits.output_bytes) for fd in (self._stdout, self._stderr)}
         self._began = time.monotonic()
         self.pid = 0
         """Known only for a process whose output is streamed."""
         request = {"argv": list(launch.argv), "cwd": launch.cwd, "env": dict(launch.env)}
-        settings = {"limits": launch.limits.for_kernel(), "announce": spool is not None}
+        settings = {
+            "limits": _kernel_limits(limits.memory_mb, limits.file_bytes),
+            "announce": spool is not None,
+        }
         stdin = _empty_input() if launch.stdin is None else launch.stdin
         ruleset = [] if launch.ruleset is None else [launch.ruleset]
         with suppress(OSError, EOFError):  # A dead keeper shows in `finish`.
@@ -146,7 +153,7 @@ class Process:
                 tree.kill(self._keeper.pid)  # It was stopped. Its server ends the rest.
         elif age > limits.timeout_sec and age > limits.timeout_sec + limits.waited_sec():
             self._stop("time")
-        elif snapshot and limits.memory_mb and snapshot().exceeds(self._keeper.pid, limits.memory_mb):
+        elif snapshot and self._outgrown(age, snapshot):
             self._stop("memory")
 
     def finish(self) -> None:
@@ -204,6 +211,11 @@ class Process:
             if self._broken_limit == "memory" or memory_mb > limits.memory_mb or refused:
                 return f"It ran out of memory: the limit is {limits.memory_mb} MB, and --memory raises it."
         return problems.describe_exit(exit_code) if exit_code else None
+
+    def _outgrown(self, age: float, snapshot: Callable[[], tree.Snapshot]) -> bool:
+        """A short run is not worth a snapshot: its peak is checked when it ends."""
+        limit = self._launch.limits.memory_mb
+        return limit is not None and age > _SHORT_RUN_SEC and snapshot().exceeds(self._keeper.pid, limit)
 
     def _stop(self, limit: str) -> None:
         self._broken_limit = self._broken_limit or limit

@@ -2,11 +2,7 @@
 
 import importlib.util
 import json
-import os
-import signal
 import socket
-import subprocess
-import sys
 import threading
 from collections import Counter
 
@@ -16,7 +12,7 @@ import pytest
 from evolver.conformance.server import Reply, ScriptedServer
 from evolver.sandbox.landlock import abi
 from tests.support import needs
-from tests.support.cli import evolver, evolver_json, start
+from tests.support.cli import evolver, start
 from tests.support.confinement import alive, needs_linux, wait_until
 from tests.support.harnesses import harness, write_files
 from tests.support.ray_cluster import Cluster
@@ -36,9 +32,10 @@ ASKS_A_MODEL = harness(
         facts["peeked"] = open(task["metadata"]["answers"]).read()
     except OSError:
         facts["peeked"] = None
+    messages = [{"role": "user", "content": json.dumps(facts)}]
     request = urllib.request.Request(
         os.environ["OPENAI_BASE_URL"] + "/chat/completions",
-        json.dumps({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": json.dumps(facts)}]}).encode(),
+        json.dumps({"model": "gpt-4o-mini", "messages": messages}).encode(),
         {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"},
     )
     answer(json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
@@ -105,15 +102,17 @@ def test_a_lost_nodes_tasks_run_again_elsewhere_and_count_once(cluster, tmp_path
             killed.wait(120)
         return right_answer(asked)
 
-    with ScriptedServer(script) as server:
-        with start(project, *INIT, *cluster.flags, "--jobs", 4, env=server.env() | cluster.env) as run:
-            try:
-                caught = wait_until(lambda: list(filter(on_second_node, server.asked)), "node 2 works", 120)
-                family = cluster.kill_second_node()
-                wait_until(lambda: not any(alive(each.pid) for each in family), "its processes are gone")
-            finally:
-                killed.set()
-            stderr = run.communicate()[1]
+    with (
+        ScriptedServer(script) as server,
+        start(project, *INIT, *cluster.flags, "--jobs", 4, env=server.env() | cluster.env) as run,
+    ):
+        try:
+            caught = wait_until(lambda: list(filter(on_second_node, server.asked)), "node 2 works", 120)
+            family = cluster.kill_second_node()
+            wait_until(lambda: not any(alive(each.pid) for each in family), "its processes are gone")
+        finally:
+            killed.set()
+        stderr = run.communicate()[1]
     assert run.returncode == 0, stderr
     assert "start again elsewhere" in stderr
     assert (baseline(project)["combined_score"], baseline(project)["task_runs"]) == (1.0, 20)

@@ -88,7 +88,13 @@ def test_h1_crashes_count_as_zero_and_are_shown_with_their_whole_tracebacks(proj
 
 
 def test_h2_a_task_that_loops_fails_at_the_time_out_and_keeps_its_line(project):
-    body = "while n == 1:\n  print('thinking')\n  while True: __import__('time').sleep(0.1)\nanswer(RIGHT)"
+    body = """
+        import time
+        if n == 1:
+            print("thinking")
+            while True: time.sleep(0.1)
+        answer(RIGHT)
+        """
     project.init(body, "--timeout", 3, env={"PYTHONUNBUFFERED": ""})
     assert project.score == 0.75
     assert "timed out after 3 s" in project.trace("t1/error.txt")
@@ -97,7 +103,11 @@ def test_h2_a_task_that_loops_fails_at_the_time_out_and_keeps_its_line(project):
 
 @needs_linux
 def test_h3_a_child_in_a_new_session_delays_nothing_and_is_gone(project):
-    body = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid); answer(RIGHT)"
+    body = """
+        import subprocess
+        answer(RIGHT)
+        print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+        """
     project.init(body)
     children = [int(word) for word in project.trace("stdout.log").split() if word.isdigit()]
     assert (project.score, len(children)) == (1, 4)
@@ -107,7 +117,8 @@ def test_h3_a_child_in_a_new_session_delays_nothing_and_is_gone(project):
 PEAK_MB = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10))
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(peak // (2**20 if sys.platform == "darwin" else 2**10))
 """
 
 
@@ -143,7 +154,8 @@ def test_h5_node_and_runtimes_that_reserve_address_space_start_under_the_default
     body = f"""
         import mmap, subprocess
         reserved = mmap.mmap(-1, 64 * 2**30, flags=mmap.MAP_PRIVATE, prot=0)
-        subprocess.run(["{needs.program("node")}", "-e", "new WebAssembly.Memory({{initial: 1}})"], check=True)
+        script = "new WebAssembly.Memory({{initial: 1}})"
+        subprocess.run(["{needs.program("node")}", "-e", script], check=True)
         answer(RIGHT)
         """
     project.init(body, count=2)

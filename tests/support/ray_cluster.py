@@ -15,6 +15,7 @@ import psutil
 
 RAY = Path(sys.executable).with_name("ray")
 START_TIMEOUT_SEC = 180
+HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for the machine's outside address.
 
 
 class Cluster(ExitStack):
@@ -22,19 +23,18 @@ class Cluster(ExitStack):
         super().__init__()
         self.env = {
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback.
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         self.folders, self._nodes = [], []
 
     def __enter__(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
+        with socket.create_server((HOST, 0)) as probe:
             port = probe.getsockname()[1]
-        self.flags = ("--executor", "ray", "--ray-address", f"127.0.0.1:{port}")
+        self.flags = ("--executor", "ray", "--ray-address", f"{HOST}:{port}")
         try:
             self._start("--head", f"--port={port}", "--include-dashboard=false")
-            self._start(f"--address=127.0.0.1:{port}")
+            self._start(f"--address={HOST}:{port}")
         except BaseException:
             self.close()
             raise
@@ -53,7 +53,7 @@ class Cluster(ExitStack):
         folder = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp")).resolve()  # Short: it holds sockets.
         self.callback(shutil.rmtree, folder, ignore_errors=True)
         settings = ["--num-cpus=1", "--object-store-memory=80000000", "--dashboard-agent-listen-port=0"]
-        ports = ["--min-worker-port=0", "--max-worker-port=0"]
+        ports = [f"--node-ip-address={HOST}", "--min-worker-port=0", "--max-worker-port=0"]
         log = folder / "log"
         with log.open("w") as output:
             node = subprocess.Popen(

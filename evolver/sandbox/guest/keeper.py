@@ -120,9 +120,9 @@ def _keep(channel: _socket.socket, become: Become) -> NoReturn:
 def _enter(request: Request, fds: list[int]) -> None:
     """In the new process: takes its streams, folder, limits and confinement."""
     try:
-        os.setsid()
+        os.setpgid(0, 0)  # Not a session, for which Linux would set up a scheduling group.
         kernel.die_with_parent()
-        for stream in range(3):
+        for stream in (0, 1, 2):
             os.dup2(fds[stream], stream)
         os.chdir(request["cwd"])
         for kind, limit in request["limits"]:
@@ -151,7 +151,8 @@ def _see_out(pid: int, began: float, channel: _socket.socket, exits: _Exits) -> 
         while ended not in (0, pid):
             ended, status, usage = os.wait4(-1, os.WNOHANG)
     ms = (time.monotonic() - began) * 1000
-    tree.kill(-pid)
+    if not kernel.LINUX:
+        tree.kill(-pid)
     tree.end_descendants()
     cpu_ms = (usage.ru_utime + usage.ru_stime) * 1000
     return os.waitstatus_to_exitcode(status), ms, cpu_ms, usage.ru_maxrss / _RSS_UNITS_IN_MB

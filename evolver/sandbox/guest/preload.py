@@ -13,16 +13,12 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-# What the standard library imports only once it is used.
-_LAZY_IMPORTS = {
-    "argparse": ("locale", "shutil"),
-    "socket": ("encodings.idna",),
-}
 # An SDK loads most of itself on first use. Making a client, which connects to nothing, brings that on.
 _LAZY_CLIENTS = {
     "openai": ("OpenAI", ("chat.completions", "responses", "embeddings")),
     "anthropic": ("Anthropic", ("messages", "beta.messages")),
 }
+_REHEARSALS = 10  # Enough for the interpreter to specialise the code.
 _PATCH_THE_INTERPRETER = ("gevent", "eventlet")
 _SAFE_TO_SHARE = ("/dev/urandom", "/dev/null", "/memfd:captured")
 _THREADS_THAT_HANDLE_FORKS = (b"jemalloc_bg_thd\n",)
@@ -121,9 +117,20 @@ def _load_lazy_parts() -> None:
                         part = getattr(part, name)
         except Exception:
             continue  # Another version of the SDK. Each task then loads what is left.
-    for module, others in _LAZY_IMPORTS.items():
-        for other in others if module in sys.modules else ():
-            __import__(other)
+    if "socket" in sys.modules:
+        "host".encode("idna")
+    if "argparse" in sys.modules:
+        _rehearse_argparse()
+
+
+def _rehearse_argparse() -> None:
+    """Its first use imports modules and compiles patterns, which costs a small harness half its time."""
+    for _ in range(_REHEARSALS):
+        parser = sys.modules["argparse"].ArgumentParser()
+        flags = ("--input", "--output", "--traces-dir", "--config")
+        for flag in flags:
+            parser.add_argument(flag)
+        parser.parse_args([word for flag in flags for word in (flag, "value")])
 
 
 def _open_files() -> set[str]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _CANNOT_FLUSH = 120
 _OWN_FOLDER = os.path.dirname(__file__)
 _INTERRUPTED = -1
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Runner:
@@ -30,11 +31,16 @@ class Runner:
         self._interpreter = getattr(sys, "orig_argv", [])[: -len(sys.argv)]
         self._annotated = "__annotations__" in vars(sys.modules["__main__"])
         self._flush_c_streams = libc.fflush
+        self._environment = vars(os.environ)["_data"]
         self._module = ""
         self._has_resource = "resource" in sys.modules
 
-    def replace_main(self, argv: list[str]) -> None:
+    def replace_main(self, argv: list[str], env: dict[str, str]) -> None:
         """`argv` is what follows the interpreter's options: a script, or `-m` and a module, then the rest."""
+        for name, value in env.items():
+            # What `os.environ.update` does, without touching the pages of its many layers.
+            self._environment[name.encode(*_ENCODING)] = value.encode(*_ENCODING)
+            os.putenv(name, value)
         main: Any = type(sys)("__main__")
         main.__builtins__ = builtins
         if self._annotated:
@@ -51,7 +57,7 @@ class Runner:
         if not self._has_resource:
             sys.modules.pop("resource", None)  # The keeper's `os.wait4` imports it.
         sys.argv[:] = argv
-        added = [folder for folder in os.environ["PYTHONPATH"].split(":") if folder not in sys.path]
+        added = [folder for folder in env["PYTHONPATH"].split(":") if folder not in sys.path]
         sys.path[:0] = added if getattr(sys.flags, "safe_path", False) else [first, *added]
 
     def run(self) -> NoReturn:
@@ -92,7 +98,8 @@ class Runner:
 
     def _finalize(self) -> None:
         """The interpreter's shutdown, but for this task's objects alone, which is far quicker."""
-        _flush_files()
+        if not _with_finalizers():
+            return
         modules = [sys.modules.pop("__main__", None)]
         if sys.modules.get("__mp_main__") is modules[0]:
             sys.modules.pop("__mp_main__", None)
@@ -133,12 +140,19 @@ def _flush_streams() -> bool:
     return True
 
 
-def _flush_files() -> None:
-    """Files that were never closed. The collector lists only what was made since the fork."""
+def _with_finalizers() -> list[object]:
+    """What has work left to do when it goes. The collector lists only what was made since the fork."""
     objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _IOBase)}
-    for file in [each for each in objects if type(each) in kinds] if kinds else ():
-        try:
-            file.flush()
-        except Exception:
-            continue
+    kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
+    found = [each for each in objects if type(each) in kinds]
+    return [each for each in found if not isinstance(each, _IOBase) or _flush_if_open(each)]
+
+
+def _flush_if_open(file: _IOBase) -> bool:
+    try:
+        if file.closed:
+            return False
+        file.flush()
+    except Exception:
+        return False
+    return True

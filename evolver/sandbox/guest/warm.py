@@ -22,8 +22,7 @@ def main() -> None:
         runner = script.Runner()
 
         def become(request: keeper.Request) -> NoReturn:
-            os.environ.update(request["env"])
-            runner.replace_main(request["argv"])
+            runner.replace_main(request["argv"], request["env"])
             loaded.freshen()
             runner.run()
 
