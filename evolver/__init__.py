@@ -6,6 +6,8 @@ The names in `__all__` are the public API. Every module below this one is intern
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evolver.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from evolver.api import (
         apply,
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
     from evolver.suites.running import run_suite
     from evolver.types.events import Event
     from evolver.types.history import Certificate, Version
-
-__version__ = "1.0.0"
 
 # Loaded on first use, so that the command starts fast.
 _EXPORTS = {

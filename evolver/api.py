@@ -149,7 +149,8 @@ def diff(old: str | None = None, new: str | None = None, *, folder: Place = ".")
 
     workspace, history = _public(folder)
     first, second = state.find(history, old or BASELINE).version, state.find(history, new).version
-    return patch(*(read_program(workspace.version_dir(name)) for name in (first, second)), first, second)
+    before, after = (read_program(workspace.version_dir(name)) for name in (first, second))
+    return patch(before, after, first, second)
 
 
 def verify(*, folder: Place = ".") -> "list[Change]":

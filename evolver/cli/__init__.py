@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from evolver import __version__
 from evolver.cli import terminal
 from evolver.errors import EvolverError, OutsideError
+from evolver.version import __version__
 
 # Each is the `command` of the module of its name, which is imported only when it runs.
 COMMANDS = {

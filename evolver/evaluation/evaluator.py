@@ -14,6 +14,7 @@ from evolver.types.tasks import SPLITS, Failed, Marks, Scored, Scorer, Split, Ta
 from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Batch, Pooled, mean
+from evolver.workspace.manifest import SCORER, require_intact
 from evolver.workspace.traces import read_output
 
 
@@ -111,6 +112,7 @@ class Evaluator:
         return mean([one.score if isinstance(one, Scored) else self.failure_score for one in outcomes])
 
     def _ask(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
+        require_intact(self.workspace, [SCORER])  # a harness that has just run may have changed its modes
         marks = self.scorer.score(tasks, outputs) if outputs else Marks(outcomes={})
         text = encode(marks)
         masked = self.mask.data(text)

@@ -1,6 +1,10 @@
 """One task run, from its gateway token to its line in the journal."""
 
+import errno
 import hashlib
+import os
+import shutil
+import tempfile
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
@@ -15,6 +19,9 @@ from evolver.workspace import traces
 from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import TaskRun
+
+_DISK_FULL = os.strerror(errno.ENOSPC)
+_LITTLE_SPACE = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,12 @@ class TaskRuns:
             ran, refusal = replace(ran, output=None, error=refusal.message), None
         if refusal:
             return refusal.model_copy(update={"message": self.mask.text(refusal.message)})
+        if (
+            ran.error
+            and _DISK_FULL in ran.error
+            and shutil.disk_usage(tempfile.gettempdir()).free < _LITTLE_SPACE
+        ):
+            raise OSError(errno.ENOSPC, _DISK_FULL, tempfile.gettempdir())  # not the harness's failure
         mask = self.mask.plus(flight.ticket.token)
         offset = None
         if task.split == "search" and not subject.sealed:

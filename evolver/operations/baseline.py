@@ -23,6 +23,7 @@ _ENOUGH_FAILURES = 20
 def score_baseline(session: Session) -> Version:
     started, subject, evaluator = now(), session.subject(BASELINE), session.evaluator
     course = session.course(BASELINE, 0)
+    checker = session.checks  # made now, so that a malformed check is refused before any task is paid for
     if isinstance(session.executor, LocalExecutor):
         for warning in session.executor.check_imports(subject.program):
             session.report.warning(warning)
@@ -43,7 +44,7 @@ def score_baseline(session: Session) -> Version:
                 evaluator.pool(subject, split)
     tally = tally_of(session, BASELINE)
     checks = run_checks(session, BASELINE, [task for task in first if not _all_failed(subject, [task])][:1])
-    checks += session.checks.after(tally.per_task) if tally.per_task else []
+    checks += checker.after(tally.per_task) if tally.per_task else []
     for check in checks:
         if not check.passed:
             session.report.warning(

@@ -6,7 +6,7 @@ from datetime import datetime
 from evolver import state
 from evolver.config import Config
 from evolver.evaluation.concurrency import choose_jobs, local_capacity
-from evolver.selection.race import FIRST_BATCH
+from evolver.selection.schedule import FIRST_BATCH
 from evolver.types.base import Frozen
 from evolver.types.calls import Usage
 from evolver.types.history import BASELINE, Version

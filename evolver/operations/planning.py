@@ -12,12 +12,14 @@ from evolver.workspace.stored import Plan, Round
 
 
 def resumed_options(workspace: Workspace, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A stopped command's options, under the new ones. Its caps held for that command alone."""
+    """Without `iterations`, a stopped command goes on: its options, but for its caps, lie under these."""
     plan = workspace.plan()
-    if not plan.active:
+    if not plan.active or "iterations" in options:
         return dict(options)
     earlier = dict(plan.options)
-    if {"proposer", "proposer_command"} & set(options) and options.get("proposer") != earlier.get("proposer"):
+    if any(
+        options.get(name, earlier.get(name)) != earlier.get(name) for name in ("proposer", "proposer_command")
+    ):
         earlier = {name: value for name, value in earlier.items() if not name.startswith("proposer")}
     return {**earlier, "iterations": plan.left, **options}
 
@@ -37,6 +39,7 @@ class Planner:
         )
         self._done = 0
         self._save()
+        state.publish(session.workspace, session.history)
 
     def stop_reason(self) -> StopReason | None:
         session = self._session

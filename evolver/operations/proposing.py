@@ -14,8 +14,9 @@ from evolver.proposers.proposer import Assignment
 from evolver.types.base import now
 from evolver.types.calls import add_costs
 from evolver.types.history import Authorship
-from evolver.workspace.files import remove
+from evolver.workspace.files import remove, restore_mode
 from evolver.workspace.journal import Journal
+from evolver.workspace.manifest import require_intact
 from evolver.workspace.programs import lay_files, paths_of, read_program, read_proposal
 from evolver.workspace.stored import Candidate, Round
 
@@ -42,6 +43,9 @@ def propose_round(session: Session, crew: Crew, round_: Round) -> list[Candidate
         if version not in judged
     }
     stored = {candidate.version for candidate in workspace.pending()}
+    for path in (workspace.root, *workspace.root.iterdir()):
+        restore_mode(path)
+    require_intact(workspace, [parent])
     session.subject(parent)
     at_once(
         lambda one: _propose(session, crew, one), [a for a in assignments.values() if a.version not in stored]

@@ -155,7 +155,11 @@ class Vetting:
 def twin_of(session: Session, candidate: Candidate) -> str | None:
     """Says which version it repeats. Of two equal candidates in one iteration, the first counts."""
     digest = session.subject(candidate.version).program.digest
-    twins = [record.row.version for record in session.records if record.digest == digest]
+    # A rejection may be lifted, as by --allow-model, and trying again costs next to nothing.
+    judged = [
+        one for one in session.records if one.row.verdict != "rejected" or one.row.combined_score is not None
+    ]
+    twins = [record.row.version for record in judged if record.digest == digest]
     if candidate.parent in twins:
         return f"it changes nothing in {candidate.parent}"
     number = int(candidate.version[1:])

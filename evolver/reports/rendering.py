@@ -4,11 +4,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from evolver import __version__
 from evolver.reports.flips import visible
 from evolver.state import show_verdict
 from evolver.types.base import now
 from evolver.types.history import Delta
+from evolver.version import __version__
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from evolver.errors import InputError
 from evolver.types.base import Frozen
-from evolver.workspace.files import encode, read_model, reclaiming, walk, write_atomic
+from evolver.workspace.files import encode, read_model, reclaiming, restore_mode, walk, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import is_litter, sha256
 
@@ -54,6 +54,8 @@ def changes(workspace: Workspace, subject: str) -> list[Change]:
         elif stat.S_ISREG(mode) and mode & 0o700 != owner:
             with contextlib.suppress(OSError):  # someone else's folder can still be verified
                 os.chmod(path, mode & 0o066 | owner)
+    for folder in {parent for name in manifest.files for parent in _parents(name)}:
+        restore_mode(f"{workspace.root}/{folder}")
     return found + [Change(subject=subject, path=name, change="removed") for name in unseen]
 
 
@@ -83,6 +85,12 @@ def _covered(workspace: Workspace, subject: str) -> Iterator[tuple[str, str]]:
     yield from ((f"{folder}/{name}", entry.path) for name, entry in found)
     if private and os.path.lexists(workspace.root / private):
         yield private, str(workspace.root / private)
+
+
+def _parents(name: str) -> Iterator[str]:
+    while name:
+        name = name.rpartition("/")[0]
+        yield name
 
 
 def _mode(path: str) -> int:

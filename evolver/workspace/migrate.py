@@ -139,7 +139,8 @@ def _import_runs(workspace: Workspace, version: str, tasks: list[Task]) -> int:
     marks: dict[str, Scored | Failed] = {}
     for task in tasks:
         entry = per_task.get(task.id)
-        score = entry.get("score") if isinstance(entry, dict) else None
+        entry = entry if isinstance(entry, dict) else {"score": entry}
+        score = entry.get("score")
         if isinstance(score, int | float) and math.isfinite(score):
             journal.add(TaskRun(task=task.id, ms=times.get(task.id, 0.0)))
             marks[task.id] = Scored(score=score, feedback={k: v for k, v in entry.items() if k != "score"})

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from evolver.types.runs import Program
@@ -79,7 +80,7 @@ def lay_files(files: Mapping[str, Path], folder: Path) -> None:
     for name, source in files.items():
         target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
+        reclaiming(source, partial(shutil.copyfile, source, target))
         target.chmod(0o755 if is_executable(source) else 0o644)
 
 

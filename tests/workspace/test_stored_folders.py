@@ -1,0 +1,106 @@
+"""A folder that any release wrote opens whole, and goes on evolving."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import Project
+
+pytestmark = pytest.mark.slow
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def old(tmp_path):
+    return Project(shutil.copytree(FIXTURES / "project-0.1", tmp_path / "old"))
+
+
+def test_a_0_1_folder_opens_whole(old):
+    before = contents(old.root)
+    status = old.json("status")
+    assert [
+        (row["version"], row["combined_score"], row["verdict"], row["regression"])
+        for row in status["history"]
+    ] == [
+        ("baseline", 0.4, "baseline", False),
+        ("v001", 0.8, "promoted", False),
+        ("v002", 0.2, "not_better", True),
+    ]
+    assert (status["iterations"], status["best"]["version"], status["worst"]["version"]) == (
+        2,
+        "v001",
+        "v002",
+    )
+    assert status["splits"] == {"search": 5, "validation": 0, "test": 0}
+    after = contents(old.root)
+    assert all(data in (after[name], after.get("private/0.1" / name)) for name, data in before.items())
+    assert "add their keywords" in (old.root / "PROPOSER_HISTORY.md").read_text()
+    assert [(trace["task"], trace["output"]) for trace in old.json("traces", "--failed")] == [
+        ("t4", "general")
+    ]
+    assert "parcel" in old.run("diff").stdout
+    old.run("verify")
+    old.run("report")
+
+
+def test_a_0_1_folder_goes_on_evolving(old):
+    task = json.loads((old.root / "eval/tasks/ticket_4.json").read_text())
+    flags = old.proposer(f"""
+        config = json.load(open("config.json"))
+        config["keywords"][{max(task["input"].lower().split(), key=len)!r}] = {task["expected"]!r}
+        json.dump(config, open("config.json", "w"))
+    """)
+    status = old.json("evolve", "--iterations=1", *flags)
+    row = status["history"][3]
+    assert (row["version"], row["parent"], row["iteration"], row["combined_score"]) == (
+        "v003",
+        "v001",
+        3,
+        1.0,
+    )
+    assert (status["best"]["version"], status["certificate"]["proven"]) == ("v003", False)
+
+    (old.folder / "edited.py").write_text((old.root / "baseline/harness.py").read_text() + "# the same\n")
+    row = old.json("submit", "edited.py", "--parent", "baseline")
+    assert (row["combined_score"], row["delta"]["mean"]) == (0.4, 0.0)
+    old.run("verify")
+
+
+def test_an_interrupted_migration_starts_again(old):
+    whole = old.json("status")["history"]
+    shutil.copy(FIXTURES / "project-0.1/.harness-evolver/config.json", old.root)
+    (old.root / "private/records/v002.json").unlink()
+    assert old.json("status")["history"] == whole
+
+
+@pytest.fixture
+def first_format(tmp_path):
+    """Written by evolver 1.0.0, and stopped in the middle of v004. Never write it again."""
+    project = Project(shutil.copytree(FIXTURES / "project-format-1", tmp_path / "project"))
+    (project.folder / "harness-evolver").rename(project.root)
+    (project.root / "gitignore").rename(project.root / ".gitignore")
+    return project
+
+
+def test_a_format_1_folder_opens_whole_and_goes_on(first_format):
+    project = first_format
+    stored = project.summary["history"]
+    status = project.json("status")
+    assert [{name: row[name] for name in stored[0]} for row in status["history"]] == stored
+    assert [row["verdict"] for row in stored] == ["baseline", "promoted", "not_better", "invalid"]
+    assert (status["pending"], status["iterations_left"], status["warnings"]) == (["v004"], 1, [])
+    assert (status["certificate"]["version"], status["certificate"]["look"]) == ("v001", 1)
+    assert project.json("traces", "v001", "--flipped", "baseline")
+    project.run("verify")
+    project.run("report", "--reveal")
+
+    status = project.json("evolve")
+    assert (status["best"], status["certificate"]["look"]) == ({"version": "v004", "combined_score": 1.0}, 2)
+    project.run("apply")
+    assert "if True else" in (project.folder / "harness.py").read_text()
