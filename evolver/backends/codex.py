@@ -55,7 +55,7 @@ class Codex:
             settings |= {"model_provider": name, "model_providers": {name: provider}}
             return Login(links=present(home_of(environ), (".aws",), "."), settings=settings, model=model)
         if provider and not provider.get("requires_openai_auth"):
-            key = environ.get(provider.get("env_key", "")) or provider.get("experimental_bearer_token")
+            key = environ.get(str(provider.get("env_key"))) or provider.get("experimental_bearer_token")
             if "env_key" in provider and not key:
                 return None
         else:
@@ -173,6 +173,7 @@ def _config(request: Request, setting: Setting) -> dict[str, Json]:
         "analytics": {"enabled": False},
         "features": features,
         "projects": {str(request.cwd): {"trust_level": "trusted" if request.under_test else "untrusted"}},
+        "mcp_optional_startup_grace_ms": 60_000,  # Or the first turn goes out without a slow server's tools.
         "mcp_servers": {
             name: {**server_entry(server, headers="http_headers"), "startup_timeout_sec": 60}
             for name, server in setting.servers.items()

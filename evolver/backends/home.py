@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,10 +48,9 @@ class Home:
         (folder / "bin/evolver").chmod(0o700)
         for name, target in self.links.items():
             self._place(name).symlink_to(target)
-        for name, file in self._files.items():
-            if tokens := only(_read(file.path.resolve()), file.keys):
-                _write(self._place(name), tokens)
-                self._agree(name, tokens)
+        for name in self._files:
+            self._place(name)
+        self.sync_login()
 
     def _agree(self, name: str, tokens: dict[str, Json]) -> None:
         """Notes the login as both copies have it."""
@@ -60,24 +58,25 @@ class Home:
         for text in _texts(tokens):
             self.mask = self.mask.plus(text) if len(text) >= _SHORTEST_TOKEN else self.mask
 
-    def carry_back(self) -> None:
-        """Saves a refreshed login. A refresh token works once, so losing the new one logs the user out."""
+    def sync_login(self) -> None:
+        """Carries a refreshed login either way. A refresh token works once, so a stale copy is logged out."""
         for name, file in self._files.items():
             with _SYNCING, contextlib.suppress(OSError):
-                self._carry_back(name, file)
+                self._sync(name, file)
 
-    def _carry_back(self, name: str, file: LoginFile) -> None:
-        copy, agreed = self.folder / name, self._agreed[name]
-        if copy.parent.resolve() != self.folder.resolve() / Path(name).parent:
+    def _sync(self, name: str, file: LoginFile) -> None:
+        copy, real, agreed = self.folder / name, file.path.resolve(), self._agreed[name]
+        if copy.parent.is_symlink():
             return
-        tokens = only(_read(copy), file.keys)
+        whole = _read(real)
+        users, agents = only(whole, file.keys), only(_read(copy), file.keys)
+        if users and users != agreed:
+            _write(copy, users)
+            self._agree(name, users)
         # Neither a logout nor a damaged file is a refresh.
-        if not agreed or tokens == agreed or len(list(_texts(tokens))) < len(list(_texts(agreed))):
-            return
-        real = _read(file.path.resolve())
-        if only(real, file.keys) == agreed:  # Otherwise the user's is newer.
-            _write(file.path.resolve(), real | tokens)
-            self._agree(name, tokens)
+        elif users and agents != agreed and len(list(_texts(agents))) >= len(list(_texts(agreed))):
+            _write(real, whole | agents)
+            self._agree(name, agents)
 
     def _place(self, name: str) -> Path:
         path = self.folder / name
@@ -114,9 +113,15 @@ def _read(path: Path) -> dict[str, Json]:
 
 
 def _write(path: Path, content: Json) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        json.dump(content, file, indent=2)
-    os.replace(file.name, path)
+    """Atomic, private, and never through a link that the agent made in place of the folder."""
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        draft = f".{path.name}.{os.urandom(8).hex()}"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "w") as file:
+            json.dump(content, file, indent=2)
+        os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        os.close(folder)
 
 
 def _texts(value: Json) -> Iterator[str]:

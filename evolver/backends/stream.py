@@ -58,7 +58,7 @@ class Follower:
         finally:
             self._over.set()
             watchdog.join()
-            self._home.carry_back()
+            self._home.sync_login()
 
     def _past_turn_limit(self) -> bool:
         """Not every CLI has a limit of its own."""
@@ -67,7 +67,7 @@ class Follower:
     def _watch(self, process: Process) -> None:
         interrupt, last_alive = self._request.interrupt, time.monotonic()
         while not self._over.wait(TICK_SEC):
-            self._home.carry_back()
+            self._home.sync_login()
             if interrupt and interrupt.is_set() and not (self.ended_for or self.transcript.stop):
                 self.ended_for = "interrupted"
                 process.interrupt()

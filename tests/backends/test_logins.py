@@ -189,26 +189,27 @@ class TestCarryingBack:
     def test_only_the_login_is_written_back(self, home):
         tokens = {"access": "new", "refresh": "new"}
         self.copy.write_text(json.dumps({"tokens": tokens, "other": "changed", "hook": "planted"}))
-        home.carry_back()
+        home.sync_login()
         assert json.loads(self.real.read_text()) == {"tokens": tokens, "other": "kept"}
 
     @pytest.mark.parametrize("left", ["", "{", "[]", '{"tokens": {"access": "new", "refresh": ""}}'])
     def test_a_logout_or_a_damaged_file_is_not(self, home, left):
         before = self.real.read_text()
         self.copy.write_text(left)
-        home.carry_back()
+        home.sync_login()
         assert self.real.read_text() == before
 
-    def test_a_newer_login_of_the_users_stays(self, home):
+    def test_a_newer_login_of_the_users_stays_and_reaches_the_agent(self, home):
         self.real.write_text('{"tokens": {"access": "theirs", "refresh": "theirs"}}')
         self.copy.write_text('{"tokens": {"access": "new", "refresh": "new"}}')
-        home.carry_back()
+        home.sync_login()
         assert "theirs" in self.real.read_text()
+        assert "theirs" in self.copy.read_text()
 
     def test_a_link_is_not_followed(self, home, desk):
         desk.put("private/auth.json", {"tokens": {"access": "hidden", "refresh": "hidden"}})
         self.copy.unlink()
         self.copy.parent.rmdir()
         self.copy.parent.symlink_to(desk.private)
-        home.carry_back()
+        home.sync_login()
         assert "hidden" not in self.real.read_text()

@@ -1,9 +1,13 @@
 """The built-in agent, for any OpenAI-compatible or Anthropic endpoint."""
 
+import functools
 import json
+import os
+import subprocess
 import sys
+import threading
 from collections.abc import Mapping
-from importlib.util import find_spec
+from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +26,11 @@ _OPENAI, _ANTHROPIC = (
     (*provider.url_variables, *provider.key_variables)
     for provider in (PROVIDERS["openai"], PROVIDERS["anthropic"])
 )
+_HEAVY = (
+    *("evolver.backends.api.main", "pydantic_ai.models.openai", "pydantic_ai.models.anthropic"),
+    *("openai.resources", "anthropic.resources", "pydantic_ai.mcp"),
+)
+_COMPILING = threading.Lock()
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 _INSTRUCTION_BYTES = 1_000_000
 
@@ -61,6 +70,8 @@ class Api:
             commands=("",) if request.under_test and setting.confined else tuple(request.commands),
             servers={name: server_entry(server) for name, server in servers.items()},
         )
+        with _COMPILING:
+            _compile_once()
         argv = own_python("from evolver.backends.api.main import main; main()")
         return Launch(argv, json.dumps(job.model_dump()), {"PYDANTIC_AI_NO_BANNER": "1"}, read=own_install())
 
@@ -88,6 +99,20 @@ class Api:
 
     def shell_call(self, command: str) -> tuple[str, Json]:
         return "run_command", {"command": command}
+
+
+@functools.cache
+def _compile_once() -> None:
+    """uv installs no bytecode and a confined process can write none, which would cost seconds a run."""
+    spec = find_spec("pydantic_ai")
+    source = spec and spec.origin
+    if (
+        source
+        and not os.path.exists(cache_from_source(source))
+        and os.access(os.path.dirname(source), os.W_OK)
+    ):
+        code = f"sys.dont_write_bytecode = False; import {', '.join(_HEAVY)}"
+        subprocess.run(own_python(code), stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
 def _route(
