@@ -26,7 +26,8 @@ class Health:
         self._limit = math.inf
         self._limited_at = -math.inf
         self._queue: deque[asyncio.Future[None]] = deque()
-        self._give_up_at: float | None = None
+        self._failing_since: float | None = None
+        self._give_up_at = 0.0
         self._down: tuple[Fault, float] | None = None
 
     def take_turn(self) -> asyncio.Future[None]:
@@ -50,7 +51,7 @@ class Health:
 
     def answered(self, sent_at: float) -> None:
         self.newest_answered = max(self.newest_answered, sent_at)
-        self._give_up_at = self._down = None
+        self._failing_since = self._down = None
         self._limit += 1
 
     def failed(self, fault: Fault, sent_at: float, attempt: int) -> float | None:
@@ -60,8 +61,11 @@ class Health:
             self._limit = max(1, min(self._limit, self._active) // 2)
             self._limited_at = now
         asked = fault.retry_after or 0.0
-        if self._give_up_at is None or now > self._give_up_at + 2 * LONGEST_RETRY_AFTER_SEC:
-            self._give_up_at = now + max(PATIENCE_SEC, min(asked, LONGEST_RETRY_AFTER_SEC))
+        if self._failing_since is None or now > self._give_up_at + 2 * LONGEST_RETRY_AFTER_SEC:
+            self._failing_since, self._give_up_at = now, now + PATIENCE_SEC
+        if asked > _LONGEST_BACKOFF_SEC:  # A quota by the minute says when it ends, and is no outage.
+            latest = self._failing_since + LONGEST_RETRY_AFTER_SEC
+            self._give_up_at = max(self._give_up_at, min(now + asked, latest))
         if now >= self._give_up_at or asked > LONGEST_RETRY_AFTER_SEC:
             self._down = (fault, now + PATIENCE_SEC)
             return None

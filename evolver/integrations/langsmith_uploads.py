@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_WAITING = 10_000
 """Runs and scores. While LangSmith is that far behind, more are dropped."""
-STALL_SEC = 3.0
+STALL_SEC = 5.0
 LONGEST_FLUSH_SEC = 30.0
 _RUNS_A_REQUEST = 100
 _SCORES_AT_ONCE = 8

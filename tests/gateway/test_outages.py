@@ -5,6 +5,7 @@ import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
@@ -101,6 +102,17 @@ def test_once_a_provider_is_down_all_calls_are_refused_without_a_try(upstream, g
     runs = [gateway.open("harness") for _ in range(20)]
     assert {send(ticket, question()).status for ticket in runs} == {424}
     assert len(upstream.seen) == 1 and {ticket.close().refusal.kind for ticket in runs} == {"provider"}
+
+
+@pytest.mark.parametrize(("asked", "patience"), [(None, 20), (0, 20), (15, 60)])
+def test_patience_is_longer_for_a_provider_that_names_a_long_wait(monkeypatch, asked, patience):
+    clock = SimpleNamespace(monotonic=lambda: second)
+    monkeypatch.setattr(outages, "time", clock)
+    health = outages.Health()
+    for second in range(100):
+        if health.failed(Fault("answered 429", retry_after=asked), second, 1) is None:
+            break
+    assert second == patience and health.outage()
 
 
 def test_a_provider_that_comes_back_is_used_again(upstream, gateway, monkeypatch):

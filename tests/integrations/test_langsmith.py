@@ -55,7 +55,8 @@ chain.invoke("and two")
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    monkeypatch.setattr(langsmith_uploads, "STALL_SEC", 30)
     with LangSmithServer() as server:
         yield server
     assert server.faults == []
@@ -186,6 +187,7 @@ def test_the_sdks_other_ways_to_send_runs_are_taken_in_too(server, how):
     import langsmith
 
     with Tracer(CONFIG, server.env(), pytest.fail) as tracer:
+        tracer.listen_on("127.0.0.1")  # As for a cluster, which moves the inbox.
         env = tracer.harness_env("v001", TASK, 0)
         client = langsmith.Client(
             env["LANGSMITH_ENDPOINT"], api_key=env["LANGSMITH_API_KEY"], auto_batch_tracing=False
