@@ -3,6 +3,8 @@
 import shlex
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import tomli_w
@@ -24,6 +26,7 @@ _PROVIDER_SETTINGS = (
     *("model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "model_context_window"),
     *("service_tier", "chatgpt_base_url", "openai_base_url", "forced_chatgpt_workspace_id"),
 )
+_ROUTING = ("model_provider", "model_providers", "openai_base_url", "chatgpt_base_url")
 _LOCAL = {"ollama": "http://localhost:11434/v1", "lmstudio": "http://localhost:1234/v1"}
 _SETUP = ("AGENTS.md", "AGENTS.override.md", "rules", "prompts", "agents")
 
@@ -87,6 +90,10 @@ class Codex:
         return read_servers(entries, environ)
 
     def launch(self, request: Request, setting: Setting) -> Launch:
+        args = [word for word in request.args if word != "--ignore-user-config"]
+        if len(args) < len(request.args):  # Passed on, it would drop evolver's config and so the gateway.
+            login = replace(setting.login, settings=only(setting.login.settings, _ROUTING))
+            setting = replace(setting, login=login, model=request.model, servers={})
         config = {**setting.login.settings, **_config(request, setting)}
         if setting.login.keys:
             config["model_provider"] = "evolver"
@@ -100,9 +107,9 @@ class Codex:
         flags = [
             flag for flag in ("--json", "--skip-git-repo-check", "--ephemeral") if flag not in request.args
         ]
-        argv = [setting.program, "exec", *flags, *request.args, "-"]
+        argv = [setting.program, "exec", *flags, *args, "-"]
         files = {".codex/config.toml": tomli_w.dumps(config), "evolver-prompt.md": request.instructions}
-        return Launch(argv, request.prompt, files=files, links=links)
+        return Launch(argv, request.prompt, files=files | _profiles(request, setting), links=links)
 
     def read(self, event: Json, transcript: Transcript) -> None:
         match event:
@@ -146,6 +153,18 @@ def _common_form(entry: dict[str, Json]) -> dict[str, Json]:
     passed = entry.get("env_vars")
     env = {name: f"${name}" for name in passed if isinstance(name, str)} if isinstance(passed, list) else {}
     return {**entry, "headers": table(entry, "http_headers") | headers, "env": env | table(entry, "env")}
+
+
+def _profiles(request: Request, setting: Setting) -> dict[str, str]:
+    """A profile that the flags name, less what would lead round the gateway or the request."""
+    ours = {*_ROUTING, "sandbox_mode", *(["model"] if request.model else [])}
+    files = {}
+    for flag, name in pairwise(request.args):
+        path = _folder(setting.environ) / f"{name}.config.toml"
+        if flag in ("-p", "--profile") and path.is_file():
+            profile = read_config(path)
+            files[f".codex/{path.name}"] = tomli_w.dumps(only(profile, profile.keys() - ours))
+    return files
 
 
 def _provider(setting: Setting) -> dict[str, Json]:

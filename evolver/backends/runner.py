@@ -135,7 +135,10 @@ class AgentRunner:
         env |= {"HOME": str(home.folder), "PATH": f"{home.folder / 'bin'}{os.pathsep}{path}"}
         read = [request.cwd, *request.read, *home.links.values(), *launch.read]
         read += own_install() if request.commands else []
-        read += [folder for server in setting.servers.values() for folder in self._install_of(server, path)]
+        programs = [command.split()[0] for command in request.commands if not command.startswith("evolver ")]
+        for server in setting.servers.values():
+            programs += [server.command, *filter(os.path.isfile, server.args)]
+        read += [folder for program in programs for folder in self._install_of(program, path)]
         return Command(
             argv=launch.argv,
             cwd=request.cwd,
@@ -152,14 +155,9 @@ class AgentRunner:
             waited_sec=ticket.waited_sec,
         )
 
-    def _install_of(self, server: McpServer, path: str) -> list[Path]:
-        """Its program, and a script that the program is given."""
-        programs = filter(
-            None, [shutil.which(server.command, path=path), *filter(os.path.isfile, server.args)]
-        )
-        needed = {
-            Path(each) for program in programs for each in self._sandbox.installs.needed_by(program, path)
-        }
+    def _install_of(self, word: str, path: str) -> list[Path]:
+        """What a program, or a script given to one, needs to read."""
+        needed = map(Path, self._sandbox.installs.needed_by(shutil.which(word, path=path) or word, path))
         return [each for each in needed if not any(map(each.is_relative_to, self._sandbox.hidden))]
 
 

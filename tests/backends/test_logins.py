@@ -11,7 +11,7 @@ from evolver.backends.home import Home
 from evolver.backends.registry import agent_problem, installed_agents, load_agent
 from evolver.conformance.server import KEY, Reply, ScriptedServer
 from evolver.gateway.budget import Budget
-from tests.support.agents import AGENTS, Run, agent_path, plain_server, reply, script
+from tests.support.agents import AGENTS, Run, agent_env, agent_path, plain_server, reply, script
 
 ACCESS = "sk-ant-oat01-made-up-access-token-0123456789"
 
@@ -144,6 +144,18 @@ def test_a_provider_in_codexs_config_is_reached_through_the_gateway(desk):
     assert (asked.path, asked.model) == ("/openai/responses?api-version=7", "gpt-5")
     assert asked.headers["authorization"] == f"Bearer {KEY}"
     assert KEY not in asked.tool_results[0]
+
+
+@pytest.mark.slow
+def test_codex_keeps_to_the_gateway_with_a_profile_and_without_the_users_config(desk):
+    desk.put("home/.codex/config.toml", 'model = "gpt-5-mini"')
+    desk.put("home/.codex/quick.config.toml", 'model = "gpt-5-nano"\nmodel_provider = "elsewhere"')
+    with ScriptedServer(script("codex")) as server:
+        for args in ([], ["--profile", "quick"], ["--ignore-user-config"]):
+            assert desk.run("codex", agent_env("codex", server), model=None, args=args).stop_reason == "done"
+    usual, profile, ignoring = (asked.model for asked in server.asked)
+    assert (usual, profile) == ("gpt-5-mini", "gpt-5-nano")
+    assert ignoring not in (usual, profile)
 
 
 def test_gemini_uses_the_method_that_the_user_chose(desk):
