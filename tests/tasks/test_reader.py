@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import zipfile
 from datetime import datetime
 from pathlib import Path
 
@@ -148,6 +150,19 @@ def test_workbook_cells_read_as_their_author_saw_them(read):
         ("9", "2025-01-02"),
         ("10", "TRUE"),
     ]
+
+
+def test_formulas_give_their_saved_results_and_an_error_is_no_answer(read):
+    rows = [HEADER, ["1", "a", "typed"], ["2", "b", "=1+1"], ["3", "c", "=1/0"]]
+    computed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(workbook(S=rows))) as old, zipfile.ZipFile(computed, "w") as new:
+        for name in old.namelist():
+            xml = re.sub(rb"<f>1\+1</f>.*?</c>", b"<f>1+1</f><v>2</v></c>", old.read(name))
+            new.writestr(name, re.sub(rb"><f>1/0</f>.*?</c>", b' t="e"><f>1/0</f><v>#DIV/0!</v></c>', xml))
+    result = read("t.xlsx", computed.getvalue())
+    assert pairs(result) == [("a", "typed"), ("b", "2")]
+    assert "empty answer: t.xlsx, row 4" in result.warnings[0]
+    assert "2 formulas with no result" in read("t.xlsx", workbook(S=rows)).warnings[0]
 
 
 def test_sheets_that_are_left_out_are_named(read):
