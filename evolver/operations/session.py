@@ -13,9 +13,9 @@ from evolver.assets import asset
 from evolver.backends.runner import AgentRunner
 from evolver.config import Config
 from evolver.errors import InputError
+from evolver.evaluation.agent_options import AGENTS_AT_ONCE
 from evolver.evaluation.checks import Checks
 from evolver.evaluation.comparison import Course
-from evolver.evaluation.agent_options import AGENTS_AT_ONCE
 from evolver.evaluation.concurrency import choose_jobs, first_jobs, local_capacity
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.local import LocalExecutor
