@@ -1,5 +1,7 @@
 """The test on the sealed tasks, and its forecasts."""
 
+from math import comb
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,27 @@ def test_each_look_widens_the_interval_until_a_narrow_proof_is_lost():
     assert first.delta.low > second.delta.low > third.delta.low
     assert (first.proven, third.proven) == (True, False)
     assert sum(alpha_at(look) / 2 for look in range(1, 10_000)) < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tasks", [1, 3, 4, 5, 8, 12, 20, 30, 60])
+def test_the_exact_chance_that_noise_is_proven_is_under_5_percent(tasks):
+    def proven(won, lost):
+        tied = tasks - won - lost
+        return judge_test([1] * won + [0] * (lost + tied), [0] * won + [1] * lost + [0] * tied, 1).proven
+
+    fooling = [
+        (won, lost) for won in range(tasks + 1) for lost in range(tasks + 1 - won) if proven(won, lost)
+    ]
+    for flip in (0.02, 0.1, 0.25):  # The chance of a win, and of a loss. The last is that of two coins.
+        chances = (
+            comb(tasks, won)
+            * comb(tasks - won, lost)
+            * flip ** (won + lost)
+            * (1 - 2 * flip) ** (tasks - won - lost)
+            for won, lost in fooling
+        )
+        assert sum(chances) < 0.05
 
 
 @pytest.mark.slow
