@@ -1,6 +1,7 @@
 """Gemini CLI, headless."""
 
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,9 @@ from evolver.types.base import Json
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")
 _TOKENS = ("access_token", "refresh_token", "id_token", "scope", "token_type", "expiry_date")
 _SETUP = ("GEMINI.md", "skills", "commands", "agents", "extensions", "policies")
+_PATH = r'\x00"file_path":"'
+"""Where a path starts in the JSON that a policy's pattern is matched against."""
+_WRITING = ("write_file", "replace")
 _READING = ("list_directory", "read_file", "grep_search", "glob")
 
 
@@ -167,12 +171,16 @@ def _rules(request: Request, setting: Setting) -> list[dict[str, Json]]:
     if request.tools:
         allowed.append({"toolName": list(_READING)})
         allowed += [{"toolName": "*", "mcpName": name} for name in setting.servers]
-        if request.writable:
-            allowed.append({"toolName": ["write_file", "replace"]})
+        if request.writable:  # By itself it writes wherever it may read.
+            folder = re.escape(json.dumps(str(request.cwd.resolve()), ensure_ascii=False)[1:-1])
+            allowed.append({"toolName": _WRITING, "argsPattern": f'{_PATH}(?:{folder}/|[^/~"])'})
         if request.commands:
             allowed.append({"toolName": "run_shell_command", "commandPrefix": list(request.commands)})
-    deny = {"toolName": "*", "decision": "deny", "priority": 100}
-    return [deny, *({**rule, "decision": "allow", "priority": 200} for rule in allowed)]
+    return [
+        {"toolName": "*", "decision": "deny", "priority": 100},
+        *({**rule, "decision": "allow", "priority": 200} for rule in allowed),
+        {"toolName": _WRITING, "argsPattern": rf'{_PATH}[^"]*\.\./', "decision": "deny", "priority": 300},
+    ]
 
 
 def _tool_name(name: str) -> str:

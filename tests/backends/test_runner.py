@@ -9,7 +9,7 @@ from evolver.config import RunConfig
 from evolver.conformance.server import KEY, Call, Reply, ScriptedServer
 from evolver.gateway.budget import Budget
 from evolver.sandbox import landlock
-from tests.support.agents import AGENTS, MODELS, Run, Write, agent_env, reply, script
+from tests.support.agents import AGENTS, MODELS, Desk, Run, Write, agent_env, reply, script
 
 pytestmark = pytest.mark.slow
 CLIS = AGENTS[:3]
@@ -113,11 +113,14 @@ def test_unconfined_codex_keeps_its_own_sandbox(desk):
     assert "danger-full-access" not in json.dumps(server.asked[0].body["input"][1:])
 
 
-def test_unconfined_claude_code_still_writes_only_in_its_folder(desk):
-    steps = Write("../outside.txt", "x"), Write("inside.txt", "x")
-    with ScriptedServer(script("claude-code", *steps)) as server:
-        trajectory = desk.run("claude-code", agent_env("claude-code", server), sandbox="off")
-    assert [call.is_error for call in trajectory.tool_calls] == [True, False]
+@pytest.mark.parametrize("agent", ["claude-code", "gemini-cli"])
+def test_an_unconfined_agent_still_writes_only_in_its_folder(agent, tmp_path):
+    (tmp_path / "café (1)").mkdir()
+    desk = Desk(tmp_path / "café (1)")
+    paths = "../outside.txt", desk.root / "outside.txt", "inside.txt", desk.cwd / "sub/inside.txt"
+    with ScriptedServer(script(agent, *(Write(path, "x") for path in paths))) as server:
+        trajectory = desk.run(agent, agent_env(agent, server), sandbox="off", read=[desk.root])
+    assert [call.is_error for call in trajectory.tool_calls] == [True, True, False, False]
     assert not (desk.root / "outside.txt").exists()
 
 
