@@ -6,7 +6,7 @@ import _thread
 import os
 import sys
 
-from .watching import Captured, WatchedEnvironment
+from .watching import CAPTURE_SUFFIX, Captured, WatchedEnvironment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _LAZY_CLIENTS = {
 }
 _REHEARSALS = 10  # Enough for the interpreter to specialise the code.
 _PATCH_THE_INTERPRETER = ("gevent", "eventlet")
-_SAFE_TO_SHARE = ("/dev/urandom", "/dev/null", "/memfd:captured")
+_SAFE_TO_SHARE = ("/dev/urandom", "/dev/null", f"{CAPTURE_SUFFIX} (deleted)")
 _THREADS_THAT_HANDLE_FORKS = (b"jemalloc_bg_thd\n",)
 
 
@@ -136,7 +136,7 @@ def _rehearse_argparse() -> None:
 def _open_files() -> set[str]:
     links = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
     targets = {os.readlink(link) for link in links if os.path.lexists(link)}
-    return {target for target in targets if not target.startswith(_SAFE_TO_SHARE)}
+    return {target for target in targets if not target.endswith(_SAFE_TO_SHARE)}
 
 
 def _has_native_threads() -> bool:

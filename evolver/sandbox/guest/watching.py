@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+CAPTURE_SUFFIX = ".captured"
 _MAX_PRINTED_BYTES = 32 * 1024
 
 
@@ -22,7 +23,10 @@ class Captured:
         self._stream = stream
 
     def __enter__(self) -> Captured:
-        self._file = os.memfd_create("captured")
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        path = f"{os.environ['TMPDIR']}/{os.getpid()}{CAPTURE_SUFFIX}"
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
         self._original = os.dup(self._stream)
         os.dup2(self._file, self._stream)
         return self
