@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from evolver.backends.agent import PROBES, Launch, Login, LoginFile, McpServer, Request, Setting, Support
@@ -22,7 +23,8 @@ from evolver.errors import OutsideError
 from evolver.gateway.ceiling import AGENT_OUTPUT_LIMIT
 from evolver.types.base import Json
 
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
+_KEYS = _KEY, _BEARER, _URL = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"
+_OAUTH = "CLAUDE_CODE_OAUTH_TOKEN"
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _PROVIDER_VARIABLES = (
     *("ANTHROPIC_", "CLAUDE_CODE_", "AWS_", "CLOUD_ML_", "VERTEX_", "GOOGLE_", "DISABLE_", "API_TIMEOUT"),
@@ -59,40 +61,33 @@ class ClaudeCode:
         return shutil.which("claude", path=environ.get("PATH"))
 
     def login(self, environ: Mapping[str, str]) -> Login | None:
-        """Follows the CLI's own order: a cloud, a key, a key helper, then the subscription."""
+        """A cloud, then a key that is meant for it, then the subscription, then any key."""
         folder, state, home = _folder(environ), _state(environ), home_of(environ)
         user = read_config(folder / "settings.json")
-        env = {
-            key: str(value)
-            for key, value in table(user, "env").items()
-            if key.startswith(_PROVIDER_VARIABLES)
+        own = {
+            key: str(text) for key, text in table(user, "env").items() if key.startswith(_PROVIDER_VARIABLES)
         }
-        merged = {**environ, **env}
-        env = {key: value for key, value in env.items() if key not in _KEYS}
-        settings = only(user, ("effortLevel", "modelOverrides", "alwaysThinkingEnabled"))
-        model = merged.get("ANTHROPIC_MODEL") or user.get("model")
+        merged = {**environ, **own}
         keys = only(merged, _KEYS)
+        login = Login(
+            env=only(own, own.keys() - _KEYS),
+            settings=only(user, ("effortLevel", "modelOverrides", "alwaysThinkingEnabled")),
+            model=merged.get("ANTHROPIC_MODEL") or user.get("model"),
+        )
         if any(merged.get(cloud, "0").lower() not in ("", "0", "false") for cloud in _CLOUDS):
-            links = present(home, (".aws", ".azure", ".config/gcloud"), ".")
-            return Login(env=env, links=links, settings=settings, model=model)
-        if not only(keys, _KEYS[:2]) and (helper := user.get("apiKeyHelper")):
-            keys["ANTHROPIC_API_KEY"] = _helper_key(str(helper), merged)
+            return replace(login, links=present(home, (".aws", ".azure", ".config/gcloud"), "."))
+        if _meant_for_it(keys, own, state):
+            return replace(login, keys=keys)
+        if helper := user.get("apiKeyHelper"):
+            return replace(login, keys=keys | {_KEY: _helper_key(str(helper), merged)})
         credentials = LoginFile(folder / ".credentials.json", ("claudeAiOauth",))
-        if not only(keys, _KEYS[:2]):
-            env |= only(merged, ("CLAUDE_CODE_OAUTH_TOKEN",))
-            in_keychain = sys.platform == "darwin" and "oauthAccount" in state
-            if (
-                "CLAUDE_CODE_OAUTH_TOKEN" in env
-                or in_keychain
-                or table(read_config(credentials.path), "claudeAiOauth")
-            ):
-                files = {".claude/.credentials.json": credentials}
-                links = present(home, ("Library/Keychains",), ".")
-                return Login(env=env | keys, files=files, links=links, settings=settings, model=model)
-            if not state.get("primaryApiKey"):
-                return None
-            keys["ANTHROPIC_API_KEY"] = str(state["primaryApiKey"])
-        return Login(keys=keys, env=env, settings=settings, model=model)
+        in_keychain = sys.platform == "darwin" and "oauthAccount" in state
+        if merged.get(_OAUTH) or in_keychain or table(read_config(credentials.path), "claudeAiOauth"):
+            env = {**login.env, **only(merged, (_OAUTH, _URL))}
+            files = {".claude/.credentials.json": credentials}
+            return replace(login, env=env, files=files, links=present(home, ("Library/Keychains",), "."))
+        key = keys.get(_KEY) or state.get("primaryApiKey")
+        return replace(login, keys=keys | {_KEY: str(key)}) if key else None
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
         state = _state(environ)
@@ -184,6 +179,13 @@ def _folder(environ: Mapping[str, str]) -> Path:
 
 def _state(environ: Mapping[str, str]) -> dict[str, Json]:
     return read_config(Path(environ.get("CLAUDE_CONFIG_DIR") or home_of(environ)) / ".claude.json")
+
+
+def _meant_for_it(keys: Mapping[str, str], own: Mapping[str, str], state: Json) -> bool:
+    """A bare key is often the harness's. The interactive CLI, too, uses one only once it is approved."""
+    approved = table(state, "customApiKeyResponses").get("approved")
+    endings = tuple(map(str, approved)) if isinstance(approved, list) else ()
+    return _BEARER in keys or (_KEY in keys and (_KEY in own or _URL in keys or keys[_KEY].endswith(endings)))
 
 
 def _helper_key(command: str, environ: Mapping[str, str]) -> str:

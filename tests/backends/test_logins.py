@@ -158,6 +158,15 @@ def test_codex_keeps_to_the_gateway_with_a_profile_and_without_the_users_config(
     assert ignoring not in (usual, profile)
 
 
+def test_the_harnesses_key_does_not_displace_a_claude_subscription(desk):
+    claude, environ = load_agent("claude-code"), {"HOME": str(desk.home), "ANTHROPIC_API_KEY": KEY}
+    assert claude.login(environ).keys == {"ANTHROPIC_API_KEY": KEY}
+    claude_subscription(desk)
+    assert claude.login(environ).keys == {}
+    desk.put("home/.claude.json", {"customApiKeyResponses": {"approved": [KEY[-20:]]}})
+    assert claude.login(environ).keys == {"ANTHROPIC_API_KEY": KEY}
+
+
 def test_gemini_uses_the_method_that_the_user_chose(desk):
     gemini, environ = load_agent("gemini-cli"), {"HOME": str(desk.home)}
     desk.put("home/.gemini/.env", f"GEMINI_API_KEY={KEY}\n")
