@@ -24,7 +24,7 @@ def command(folders: tuple[Path, ...], as_json: bool) -> None:
         terminal.print_json({"projects": [str(project) for project in projects], "returns": found})
         return
     if not found:
-        terminal.say("No candidate has been judged yet.")
+        terminal.say("No candidate with a known proposer has been judged yet.")
         terminal.next_step("evolver evolve")
         return
     rows = [

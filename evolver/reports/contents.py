@@ -70,6 +70,16 @@ class Contents:
     def task_runs_saved(self) -> int:
         return sum(row.task_runs_saved for row in self.history)
 
+    @property
+    def flips_summary(self) -> str:
+        if not self.history[0].task_runs:
+            return "The baseline has no stored task runs to compare with."
+        tasks = "all the tasks" if self.revealed else f"the {self.splits['search']:,} search tasks"
+        if self.count("changed"):
+            return f"The scorer gives no task its own score. Of {tasks}, {len(self.flips):,} changed."
+        fixed, broken = self.count("fixed"), self.count("broken")
+        return f"Of {tasks}, {self.best.version} fixed {fixed:,} and broke {broken:,}."
+
     def reason(self, row: Version) -> str:
         """A candidate races the best of its time, which need not be its parent."""
         rival = state.best(self.history[: self.history.index(row)]).version

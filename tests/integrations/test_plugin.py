@@ -94,7 +94,7 @@ def follow_the_skill(asked):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("installed", [False, True])
+@pytest.mark.parametrize("installed", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_the_slash_command_leads_to_a_real_run(tmp_path, installed):
     config = {"limit": 0, "search_space": {"limit": {"low": 0, "high": 1000}}}
     tasks = "input,expected\n" + "".join(f"{n * 300},yes\n" for n in range(4))

@@ -7,10 +7,12 @@ import sys
 
 import pytest
 
+from evolver.errors import InputError
 from evolver.operations.apply import apply_version, undo_apply
 from evolver.workspace.opening import open_workspace
 from tests.support.cli import evolver, evolver_json
 from tests.support.files import commit_all, git, write
+from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -124,7 +126,8 @@ def test_the_users_edits_survive_both_apply_and_undo(project):
 )
 def test_a_clash_stops_with_nothing_changed(project, files, cause):
     before = tree(write(project, files))
-    assert cause in evolver(project, "apply", code=2).stderr
+    with pytest.raises(InputError, match=cause):
+        apply_version(open_workspace(project))
     assert tree(project) == before
 
 
@@ -290,3 +293,16 @@ def test_a_named_config_is_written_back_where_it_came_from(tmp_path):
 
     assert evolver_json(tmp_path, "apply")["files"] == {"settings/prod.json": "changed"}
     assert json.loads((tmp_path / "settings/prod.json").read_text()) == {"odd": True}
+
+
+def test_a_folder_from_0_1_is_applied_to_the_file_that_equals_its_baseline(tmp_path):
+    project = shutil.copytree(
+        ROOT / "tests/fixtures/project-0.1", tmp_path / "p", copy_function=shutil.copyfile
+    )
+    stored = project / ".harness-evolver"
+    assert "by hand" in evolver(project, "apply", code=2).stderr
+    write(project, {"app/router.py": (stored / "baseline/harness.py").read_bytes()})
+    write(project, {"app/config.json": (stored / "baseline/config.json").read_bytes()})
+
+    assert evolver_json(project, "apply")["files"] == {"app/config.json": "changed"}
+    assert (project / "app/config.json").read_text() == (stored / "harnesses/v001/config.json").read_text()

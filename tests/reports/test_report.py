@@ -220,6 +220,23 @@ def test_an_unproven_unconfined_gain_says_so_first(tmp_path, visit):
     expect(page.locator("#lineage tbody tr:visible")).to_have_count(20)
 
 
+def test_a_scorer_without_task_scores_lists_the_outputs_that_changed(tmp_path):
+    scorer = """
+import json, pathlib, sys
+right = [file for file in pathlib.Path(sys.argv[2]).iterdir() if "yes" in file.read_text()]
+json.dump({"combined_score": len(right) ** 2}, open(sys.argv[6], "w"))
+"""
+    files = {"h.py": "def run(text):\n    return 'yes' if text == 'a' else 'no'\n", "eval.py": scorer}
+    files |= {"new.py": "def run(text):\n    return 'yes'\n", "tasks.csv": "input,expected\na,yes\nb,yes\n"}
+    evolver(write(tmp_path, files), "init", "--harness", "h.py", "--entry", "h.py:run", "--eval", "eval.py")
+    evolver(tmp_path, "submit", "new.py")
+
+    evolver(tmp_path, "report", "--output", "pr.md")
+
+    assert "Of the 2 search tasks, 1 changed." in (tmp_path / "pr.md").read_text()
+    assert "| `b` | `yes` | `no` | `yes` |" in (tmp_path / "pr.md").read_text()
+
+
 @pytest.mark.parametrize("tasks", [10_000, pytest.param(100_000, marks=pytest.mark.soak)])
 def test_limit_a_hundred_versions_stay_under_ten_megabytes(tmp_path, visit, tasks):
     last = stored_search(tmp_path, tasks=tasks, versions=100).tasks("search")[9990]
