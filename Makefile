@@ -3,6 +3,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE
 
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 \
 	@upstash/context7-mcp@4.7.1

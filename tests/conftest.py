@@ -11,7 +11,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.register_profile("soak", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile(os.environ.get("EVOLVER_TEST_PROFILE", "seeded"))
 
-FOREIGN = ("OPENAI", "ANTHROPIC", "CLAUDE", "CODEX", "GEMINI", "GOOGLE", "LANGSMITH", "LANGCHAIN", "XDG_")
+FOREIGN = (
+    "PYTHONDONTWRITEBYTECODE",
+    "OPENAI",
+    "ANTHROPIC",
+    "CLAUDE",
+    "CODEX",
+    "GEMINI",
+    "GOOGLE",
+    "LANGSMITH",
+    "LANGCHAIN",
+    "XDG_",
+)
 AGENTS = ("claude", "codex", "gemini")
 
 

@@ -124,9 +124,7 @@ def test_dry_run_forecasts_a_range_that_holds_and_runs_nothing(tmp_path):
 def test_max_task_runs_leaves_room_for_the_certificate(tmp_path):
     with Tally() as tally:
         project = Project.write(tmp_path, tasks=30, right="False").init()
-        flags = project.proposer(
-            f'harness(f"n < 99 + {{number}}", {tally.call("task[chr(105) + chr(100)]")!r})'
-        )
+        flags = project.proposer(f'harness(f"n < 99 + {{number}}", {tally.call("str(n)")!r})')
         status = project.json("evolve", "--iterations=9", "--stagnation=0", "--max-task-runs=50", *flags)
         assert len(tally.seen) == 50 - 12, "the baseline's 12 test runs report nothing"
     assert (status["stop_reason"], status["certificate"]["proven"]) == ("budget", True)

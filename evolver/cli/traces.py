@@ -1,6 +1,7 @@
 """`evolver traces`."""
 
 import json
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -43,7 +44,22 @@ def command(version: str | None, limit: int, as_json: bool, **conditions: Any) -
     split = f": {sum(flips)} better and {flips.count(False)} worse" if flips else ""
     cut = f", of which the first {limit} are shown (--limit 0 shows all)" if 0 < limit < len(found) else ""
     say(f"{len(found)} task{'s' * (len(found) != 1)} of {found[0].version}{split}{cut}.")
+    if conditions["failed"]:
+        _show_kinds(found)
     terminal.next_step(f"`evolver traces {found[0].version} --task ID` shows one in full.")
+
+
+def _show_kinds(misses: "list[TaskTrace]") -> None:
+    """Counts, since a diagnosis starts from the commonest kind of miss."""
+    sides = {
+        "errors": [trace.error.strip().rpartition("\n")[2] for trace in misses if trace.error],
+        "expected answers": [str(trace.expected) for trace in misses if trace.expected is not None],
+        "wrong outputs": [str(trace.output) for trace in misses if not trace.error],
+    }
+    for name, values in sides.items():
+        common = [f"{value[:80]!r} ({count})" for value, count in Counter(values).most_common(5) if count > 1]
+        if common:
+            say(f"Commonest {name}: {', '.join(common)}")
 
 
 def _show(trace: "TaskTrace", *, whole: bool) -> None:

@@ -20,6 +20,10 @@ from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import TaskRun
 
+_UNNAMED_MODEL = (
+    "It called a model that the baseline does not, on a validation task. --allow-model allows one."
+)
+"""The reason reaches proposers, and the name that a harness asks for could carry the task's text."""
 _DISK_FULL = os.strerror(errno.ENOSPC)
 _LITTLE_SPACE = 64 << 20
 
@@ -60,6 +64,8 @@ class TaskRuns:
         subject, task, refusal = flight.subject, flight.task, metering.refusal
         if refusal and refusal.kind == "model" and subject.sealed:  # too late to reject it
             ran, refusal = replace(ran, output=None, error=refusal.message), None
+        elif refusal and refusal.kind == "model" and task.split != "search":
+            refusal = Refusal(kind="model", message=_UNNAMED_MODEL)
         if refusal:
             return refusal.model_copy(update={"message": self.mask.text(refusal.message)})
         if (

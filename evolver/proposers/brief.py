@@ -15,7 +15,7 @@ from evolver.types.base import Json
 from evolver.types.history import BASELINE, Version
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import own_entries
-from evolver.workspace.public import SearchRun, search_runs
+from evolver.workspace.public import SearchRun, scorer_feedback, search_runs
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -65,6 +65,7 @@ class Briefer:
             files=sorted(files.items(), key=lambda item: item[0] != self.config.harness.entry)[:_FILES],
             file_count=len(files),
             growth=sum(files.values()) / max(1, sum(entry.stat().st_size for entry in baseline)),
+            feedback=scorer_feedback(self.workspace, assignment.parent),
             ran=len(runs),
             missed=len(missed),
             misses=(missed[slot :: assignment.slots] or missed)[:_MISSES],

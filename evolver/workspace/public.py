@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evolver.types.base import Json
-from evolver.types.scores import TaskScore
+from evolver.types.scores import Scores, TaskScore
 from evolver.workspace.files import read_bytes, read_log
 from evolver.workspace.folder import Workspace
 
@@ -59,6 +59,12 @@ def search_runs(workspace: Workspace, version: str) -> list[SearchRun]:
         for name, entry in (per_task.items() if isinstance(per_task, dict) else ())
         if name in tasks and isinstance(entry, dict)
     ]
+
+
+def scorer_feedback(workspace: Workspace, version: str) -> dict[str, Json]:
+    """What the scorer said of the version as a whole."""
+    scores = _load(workspace.version_dir(version) / "scores.json")
+    return {name: value for name, value in scores.items() if name not in Scores.model_fields}
 
 
 def _load(path: Path) -> dict[str, Json]:

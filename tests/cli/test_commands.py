@@ -45,6 +45,7 @@ def test_traces_filters_by_failure_flip_and_pattern(evolved):
     assert tasks("--flipped", "baseline", "--failed") == ["t0", "t1"]
     assert tasks("--grep", "printed-[34]|number-7") == ["t3", "t4", "t7"]
     assert tasks("baseline", "--grep", "printed") == []
+    assert "Commonest wrong outputs: 'unsure' (3)" in evolved.run("traces", "--failed").stdout
     assert "4 better and 2 worse" in evolved.run("traces", "--flipped", "baseline").stdout
 
 

@@ -25,7 +25,8 @@ def held(tmp_path):
         project = Project.write(tmp_path, tasks=12).init()
         flags = project.proposer(f"""
             {tally.call("'proposal ' + version")}
-            harness(f"n < {{6 + 2 * number}}", {tally.call("'run VERSION ' + task['id']")!r}.replace("VERSION", version))
+            report = {tally.call("'run VERSION ' + task['id']")!r}
+            harness(f"n < {{6 + 2 * number}}", report.replace("VERSION", version))
         """)
         tally.hold_from(7)
         with project.start("evolve", "--iterations", 2, "--jobs", 1, *flags) as process:
