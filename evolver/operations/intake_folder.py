@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from evolver.errors import InputError
 from evolver.integrations.git import ignored_paths
+from evolver.workspace.programs import RESERVED
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-RESERVED = ("proposal.md", "scores.json", "traces")
 REPORT_MARK = b"<!-- evolver report -->"
 
 _NOT_WORTH_A_NOTE = (
