@@ -144,7 +144,7 @@ def _cell(text: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iterations", type=int, default=2, help="of 8 candidates each; 0 skips the search")
-    parser.add_argument("--proposals", type=int, default=3, help="by the api proposer; 0 skips it")
+    parser.add_argument("--proposals", type=int, default=2, help="by the api proposer; 0 skips it")
     args = parse_args(parser, "symptom2disease")
     data, projects = symptom2disease(args.data), args.work / "llm"
     print(f"Progress goes to {projects}/*/evolver.log", file=sys.stderr)
