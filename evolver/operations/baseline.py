@@ -1,5 +1,6 @@
 """Scores the baseline, and refuses a harness or scorer that cannot work before much is paid."""
 
+import math
 from collections.abc import Sequence
 
 from evolver.errors import InputError
@@ -85,11 +86,20 @@ def _warn_of_bypass(session: Session, subject: Subject) -> None:
 
 def _describe(session: Session, subject: Subject) -> None:
     splits, report = session.workspace.origin.splits, session.report
-    if splits["test"] and (scores := list(subject.scores(session.evaluator.failure_score).values())):
-        report.note(provable_sentence(splits["test"], scores))
+    if splits["test"]:
+        report.note(provable_sentence(splits["test"], _task_scores(session, subject)))
     failed = [run for run in subject.journal.runs.values() if run.error]
     if seen := [run for run in failed if run.offset is None]:
         report.warning(
             f"{len(failed)} task runs failed, such as {seen[0].task}: {last_line(seen[0].error or '')}\n"
             "  `evolver traces baseline --failed` shows them."
         )
+
+
+def _task_scores(session: Session, subject: Subject) -> list[float]:
+    """For a pooled scorer, values with the spread that single tasks would have."""
+    if not subject.not_a_mean:
+        return list(subject.scores(session.evaluator.failure_score).values())
+    pooled = session.evaluator.pool(subject, "search")
+    widen = math.sqrt(session.workspace.origin.splits["search"] / len(pooled.pseudo_values))
+    return [pooled.score + (value - pooled.score) * widen for value in pooled.pseudo_values]
