@@ -11,6 +11,7 @@ from evolver.errors import InputError
 from evolver.operations.intake import MAX_MB, gather_harness
 from evolver.operations.intake_folder import REPORT_MARK
 from evolver.types.tasks import Task
+from tests.support.cli import evolver
 from tests.support.files import commit_all, git, write
 
 TASKS = [
@@ -266,3 +267,19 @@ def test_fuzz_sources_globs_and_entries(tmp_path_factory, texts):
         except InputError:
             continue
         assert all(file.is_file() and root in file.parents for file in intake.files.values())
+
+
+@pytest.mark.slow
+def test_the_harness_gets_the_variables_of_env_but_not_its_provider_key(tmp_path):
+    source = (
+        "import os\ndef run(text):\n    return [os.environ['TEAM'], os.environ['OPENAI_API_KEY'][::-1]]\n"
+    )
+    env = "TEAM=billing\nOPENAI_API_KEY=sk-of-this-test-0123\nOPENAI_BASE_URL=http://127.0.0.1:9/v1\n"
+    write(tmp_path, {"main.py": source, ".env": env, "tasks.csv": "id,input,expected\nt,a,b\n"})
+
+    evolver(tmp_path, "init", "--harness", ".", "--entry", "main.py:run", "--scorer", "exact")
+
+    baseline = tmp_path / ".harness-evolver/baseline"
+    team, backwards = json.loads((baseline / "traces/t/output.json").read_text())["output"]
+    assert team == "billing" and backwards[::-1] != "sk-of-this-test-0123"
+    assert not (baseline / ".env").exists()
