@@ -1,47 +1,75 @@
 """Starts a Ray on this machine, or joins one."""
 
+import importlib.util
 import ipaddress
 import logging
+import math
 import os
 import secrets
 import socket
+import sys
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from evolver.errors import InputError, OutsideError
+from evolver.sandbox.box import Command, Sandbox
 
+_MAX_FOLDER_FOR_SOCKETS = 36  # Ray adds some 65 characters, and a socket's path may have 103.
 _CONNECT_TIMEOUT_SEC = 10
 _ADDRESS_HINT = "Give the HOST:PORT that `ray start --head` printed, or `auto`, on a machine of the cluster."
 
 
 def connect(address: str | None, until_closed: ExitStack) -> Any:
-    """Gives the `ray` module, connected."""
-    if address not in (None, "auto"):
-        _check_reachable(str(address))
-    _set_default("RAY_USAGE_STATS_ENABLED", "0", until_closed)
-    if address is None:
-        # Keep it on loopback, and behind a token: whoever reaches Ray can run code outside the sandbox.
-        _set_default("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0", until_closed)
-        _set_default("RAY_AUTH_MODE", "token", until_closed)
-        _set_default("RAY_AUTH_TOKEN", secrets.token_hex(32), until_closed)
-    try:
-        import ray
-    except ImportError:
+    """Gives the `ray` module, connected. With no address, to a Ray of its own."""
+    if not importlib.util.find_spec("ray"):
         raise InputError(
             "--executor ray needs Ray, which is not installed.",
             "Install evolver with its extra: pip install './evolver[ray]'",
-        ) from None
-    if ray.is_initialized():
-        return ray  # A program that calls evolver's API has joined a cluster itself.
-    local: dict[str, Any] = {} if address else {"include_dashboard": False}
+        )
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return sys.modules["ray"]  # A program that calls evolver's API has joined a cluster itself.
+    _set_default("RAY_USAGE_STATS_ENABLED", "0", until_closed)
+    if address not in (None, "auto"):
+        _check_reachable(str(address))
+    address = address or _start_local(until_closed)
+    import ray
+
     try:
-        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
-        doing = f"join the Ray cluster at {address}" if address else "start Ray"
-        raise OutsideError(f"Could not {doing}: {error}", _ADDRESS_HINT if address else "") from None
+        raise OutsideError(f"Could not join the Ray cluster at {address}: {error}", _ADDRESS_HINT) from None
     until_closed.callback(ray.shutdown)
     return ray
+
+
+def _start_local(until_closed: ExitStack) -> str:
+    """Under a keeper, since Ray's agents would outlive a killed evolver if `ray.init` started them."""
+    # On loopback, and behind a token: whoever reaches Ray can run code outside the sandbox.
+    _set_default("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0", until_closed)
+    _set_default("RAY_AUTH_MODE", "token", until_closed)
+    _set_default("RAY_AUTH_TOKEN", secrets.token_hex(32), until_closed)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    sandbox = until_closed.enter_context(Sandbox("off", env=os.environ))
+    folder = str(until_closed.enter_context(sandbox.scratch()))
+    if len(folder) > _MAX_FOLDER_FOR_SOCKETS:
+        folder = until_closed.enter_context(
+            tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+        )
+    argv = [
+        *(sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"),
+        *("--include-dashboard=false", "--dashboard-agent-listen-port=0", f"--temp-dir={folder}"),
+        *("--min-worker-port=0", "--max-worker-port=0"),
+    ]
+    env = {"TMPDIR": tempfile.gettempdir()}
+    head = until_closed.enter_context(sandbox.start(Command(argv, Path(folder), env, timeout_sec=math.inf)))
+    importlib.import_module("ray")  # Slow, so it is done while Ray starts.
+    if not any(b"Ray runtime started" in line for line in head.lines()):
+        raise OutsideError(f"Could not start Ray. {head.wait().problem or ''}", "Try --executor local.")
+    return f"127.0.0.1:{port}"
 
 
 def driver_host(ray: Any) -> str | None:

@@ -120,22 +120,22 @@ def test_a_lost_nodes_tasks_run_again_elsewhere_and_count_once(cluster, tmp_path
     assert asks[json.loads(caught[0].text)["task"]["id"]] == 2
 
 
-def test_without_an_address_it_starts_a_ray_that_ends_with_the_command(tmp_path):
-    project, family = make_project(tmp_path, 4), []
+def test_without_an_address_it_starts_a_ray_that_even_a_kill_does_not_leave_behind(tmp_path):
+    project = make_project(tmp_path, 4)
 
     def script(asked):
-        family.extend(psutil.Process(run.pid).children(recursive=True))
-        return right_answer(asked)
+        return right_answer(asked) if len(server.asked) < 4 else Reply("", delay_sec=600)
 
     with (
         ScriptedServer(script) as server,
-        start(project, *INIT, "--executor", "ray", env=server.env()) as run,
+        start(project, *INIT, "--executor", "ray", "--jobs", 1, env=server.env()) as run,
     ):
-        stderr = run.communicate()[1]
-    assert run.returncode == 0, stderr
-    assert baseline(project)["combined_score"] == 1.0
-    assert family and not any(json.loads(asked.text)["secrets"] for asked in server.asked)
-    wait_until(lambda: not any(alive(each.pid) for each in family), "Ray is gone")
+        wait_until(lambda: len(server.asked) == 4 or run.poll() is not None, "three tasks have run", 240)
+        assert run.poll() is None, run.stderr.read()
+        family = psutil.Process(run.pid).children(recursive=True)
+        run.kill()
+    wait_until(lambda: not any(alive(each.pid) for each in family), "Ray is gone", 30)
+    assert not any(json.loads(asked.text)["secrets"] for asked in server.asked)
 
 
 def test_an_address_where_no_cluster_answers_is_reported_at_once(tmp_path):
