@@ -20,6 +20,7 @@ from evolver.evaluation.check_copy import CheckCopy, split_line
 from evolver.sandbox.box import Command, Finished, Sandbox
 from evolver.types.history import CheckResult, PerTask
 from evolver.types.runs import Program
+from evolver.wording import ends_of, listed
 from evolver.workspace.programs import changed_files, paths_of
 
 MAX_OUTPUT_CHARACTERS = 8000
@@ -109,10 +110,9 @@ class Checks:
 
 
 def _result(name: str, problem: str | None) -> CheckResult:
-    output, half = problem or "", MAX_OUTPUT_CHARACTERS // 2
-    if len(output) > MAX_OUTPUT_CHARACTERS:
-        output = f"{output[:half]}\n[... cut ...]\n{output[-half:]}"
-    return CheckResult(name=name, passed=problem is None, output=output)
+    return CheckResult(
+        name=name, passed=problem is None, output=ends_of(problem or "", MAX_OUTPUT_CHARACTERS)
+    )
 
 
 def _transcript(line: str, command: Command, finished: Finished, problem: str) -> str:
@@ -135,10 +135,7 @@ def _changes(name: str, check: UnchangedCheck, program: Program, baseline: Progr
     )
     changes = [f"{file} ({'changed' if file in old.files else 'added'})" for file in changed_files(new, old)]
     changes += [f"{file} (deleted)" for file in sorted(set(old.files) - set(new.files))]
-    if not changes:
-        return None
-    more = f" and {len(changes) - _NAMES_SHOWN:,} more" if len(changes) > _NAMES_SHOWN else ""
-    return f"These files must stay as in the baseline: {', '.join(changes[:_NAMES_SHOWN])}{more}."
+    return f"These files must stay as in the baseline: {listed(changes, _NAMES_SHOWN)}." if changes else None
 
 
 def _excess_size(name: str, check: SizeCheck, program: Program) -> str | None:

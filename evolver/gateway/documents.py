@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from evolver.types.base import Json
+from evolver.types.nesting import containers_in, nests_deeper
 
 Object: TypeAlias = dict[str, Json]
 
@@ -18,14 +19,8 @@ def parse(data: bytes) -> Json:
         value = json.loads(data)
     except (ValueError, RecursionError):
         return None
-    if data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
-        return value
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        level = [child for item in level for child in _children(item)]
-        if not level:
-            return value
-    return None
+    may_be_deep = data.count(b"{") + data.count(b"[") > MAX_DEPTH
+    return None if may_be_deep and nests_deeper(value, MAX_DEPTH) else value
 
 
 def as_object(value: Json) -> Object:
@@ -50,10 +45,4 @@ def every_object(value: Json) -> Iterator[Object]:
         item = stack.pop()
         if isinstance(item, dict):
             yield item
-        stack += _children(item)
-
-
-def _children(value: Json) -> list[Json]:
-    """The objects and lists directly inside."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [item for item in items if isinstance(item, (dict, list))]
+        stack += containers_in(item)

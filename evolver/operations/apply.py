@@ -12,9 +12,9 @@ from evolver.integrations.git import Blob, Change, file_patch
 from evolver.integrations.git_branch import Repository
 from evolver.operations.apply_plan import Places, Plan, Stems, find_places, plan_changes
 from evolver.operations.apply_writes import Application, Ledger, obstacles, read_user_file
-from evolver.operations.intake_leaks import listed
 from evolver.types.base import Frozen
 from evolver.types.history import BASELINE, Certificate, Version
+from evolver.wording import listed
 from evolver.workspace.folder import Workspace
 from evolver.workspace.lock import locked
 from evolver.workspace.manifest import require_intact

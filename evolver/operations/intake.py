@@ -10,9 +10,10 @@ from pathlib import Path
 from evolver.errors import InputError
 from evolver.operations.intake_folder import Sieve, globs
 from evolver.operations.intake_imports import import_root, needed_files
-from evolver.operations.intake_leaks import leak_warnings, listed
+from evolver.operations.intake_leaks import leak_warnings
 from evolver.sandbox.files import command_for
 from evolver.types.tasks import Task
+from evolver.wording import listed
 
 MAX_MB = 200
 _PROGRAMS = (".py", ".js", ".mjs", ".cjs", ".sh")

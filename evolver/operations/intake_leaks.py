@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evolver.types.base import Json
 from evolver.types.tasks import Task
+from evolver.wording import listed
 
 _SCAN_BYTES = 200 << 20
 """Each task that is looked for costs a pass over the files, so large inputs are sampled to fit this."""
@@ -29,7 +30,7 @@ class _Marks:
     answer: bytes
 
 
-def leak_warnings(files: Mapping[str, Path], tasks: Sequence[Task]) -> list[str]:
+def leak_warnings(files: Mapping[str, Path], tasks: Sequence[Task], *, at_init: bool = True) -> list[str]:
     size = sum(path.stat().st_size for path in files.values())
     count = min(_MAX_SAMPLE, max(_MIN_SAMPLE, _SCAN_BYTES // max(size, 1)))
     marks = _marks(tasks[:: len(tasks) // count + 1])
@@ -44,18 +45,14 @@ def leak_warnings(files: Mapping[str, Path], tasks: Sequence[Task]) -> list[str]
     if answers:
         found.append(
             f"{listed(answers)} {'holds' if len(answers) == 1 else 'hold'} answers to the tasks. The harness "
-            "and the proposer can read them there, so a gain may not be real. "
-            f"To leave a file out, run init again with --force --exclude {answers[0]}"
+            "and the proposer can read them there, so a gain may not be real."
+            + (f" To leave a file out, run init again with --force --exclude {answers[0]}" if at_init else "")
         )
     if keys:
         found.append(
             f"What looks like an API key is in {listed(keys)}, where a proposer can read it. Move it to .env."
         )
     return found
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _marks(tasks: Sequence[Task]) -> list[_Marks]:

@@ -9,6 +9,7 @@ from typing import Literal
 from evolver.types.base import Json
 from evolver.types.history import BASELINE
 from evolver.types.tasks import SPLITS, Failed, Task
+from evolver.wording import json_text
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal, Key
 from evolver.workspace.traces import read_trace
@@ -114,9 +115,7 @@ def _words(value: Json, depth: int = 0) -> Iterator[str]:
 
 
 def as_text(value: Json) -> str:
-    return visible(
-        _clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), MAX_CHARS)
-    )
+    return visible(_clip(json_text(value), MAX_CHARS))
 
 
 def visible(text: str) -> str:

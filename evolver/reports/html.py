@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from evolver.reports.charts import Axis, Branch, frontier_chart, lineage_tree, score_chart
 from evolver.reports.contents import Contents, FileDiff
 from evolver.reports.flips import pack
-from evolver.reports.rendering import TEMPLATES, dollars, environment
+from evolver.reports.rendering import TEMPLATES, environment
 from evolver.selection.certificate import alpha_at
 from evolver.selection.intervals import mean_interval
 from evolver.state import lineage
 from evolver.types.history import Delta
+from evolver.wording import dollars
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 

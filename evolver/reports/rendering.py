@@ -9,6 +9,7 @@ from evolver.state import show_verdict
 from evolver.types.base import now
 from evolver.types.history import Delta
 from evolver.version import __version__
+from evolver.wording import clipped, counted, dollars
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -28,7 +29,7 @@ def environment(*, html: bool) -> Environment:
         "interval": interval,
         "dollars": dollars,
         "count": "{:,}".format,
-        "plural": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "plural": counted,
         "verdict": show_verdict,
         "text": shortened,
     }
@@ -37,7 +38,7 @@ def environment(*, html: bool) -> Environment:
 
 
 def shortened(text: str, most: int = 600) -> str:
-    return visible(text if len(text) <= most else text[:most].rstrip() + "…")
+    return visible(clipped(text, most))
 
 
 def score(value: float | None) -> str:
@@ -52,13 +53,3 @@ def signed(value: float) -> str:
 
 def interval(delta: Delta) -> str:
     return f"{signed(delta.low)} to {signed(delta.high)}"
-
-
-def dollars(usd: float | None) -> str:
-    if usd is None:
-        return "unknown"
-    return (
-        f"${usd:,.2f}"
-        if usd == 0 or usd >= 0.1
-        else "$" + f"{float(f'{usd:.2g}'):.9f}".rstrip("0").ljust(4, "0")
-    )

@@ -11,6 +11,7 @@ from evolver.scoring.spot import Spot, shown, suggest
 from evolver.scoring.transcript import finish_of, response_of
 from evolver.types.agents import ToolCall, Trajectory
 from evolver.types.base import Frozen
+from evolver.wording import clipped
 
 
 class AssertionResult(Frozen):
@@ -81,7 +82,7 @@ def _story(trajectory: Trajectory) -> str:
     """What was called, turn by turn."""
     turns = [" + ".join(call.name for call in turn.tool_calls) for turn in trajectory.turns]
     story = " → ".join(filter(None, turns))
-    return f"called {story[:300]}{'…' * (len(story) > 300)}" if story else "called no tool"
+    return f"called {clipped(story, 300)}" if story else "called no tool"
 
 
 def _tool(spot: Spot, *more: str) -> ToolPattern:

@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from evolver.scoring.numbers import last_number, whole_number
 from evolver.scoring.replies import json_in
-from evolver.tasks.rows import some
 from evolver.types.base import Json
 from evolver.types.tasks import Marks, Scored, Task
+from evolver.wording import clipped, some
 
 Grade: TypeAlias = tuple[float, str]
 """A score from 0 to 1, and its explanation."""
@@ -70,9 +70,8 @@ def matches(output: Json, expected: Json) -> Grade:
         found = regex.search(text_of(expected), text_of(output).strip(), timeout=REGEX_TIMEOUT_SEC)
     except TimeoutError:
         return 0.0, f"{_shown(expected)} found no match within {REGEX_TIMEOUT_SEC:g} s."
-    return float(
-        bool(found)
-    ), f"{_shown(output)} {'matches' if found else 'does not match'} {_shown(expected)}."
+    verb = "matches" if found else "does not match"
+    return float(bool(found)), f"{_shown(output)} {verb} {_shown(expected)}."
 
 
 def numeric(output: Json, expected: Json, *, tolerance: float) -> Grade:
@@ -83,9 +82,8 @@ def numeric(output: Json, expected: Json, *, tolerance: float) -> Grade:
         return 0.0, f"Expected {_shown(expected)}, but {_shown(output)} gives no number."
     close = abs(got - wanted) <= Fraction(str(tolerance))
     number = got.numerator if got.denominator == 1 or abs(got) > 1e300 else float(got)
-    return float(
-        close
-    ), f"{_shown(number)} is {'' if close else 'not '}within {tolerance:g} of {text_of(expected)}."
+    verb = "is" if close else "is not"
+    return float(close), f"{_shown(number)} {verb} within {tolerance:g} of {text_of(expected)}."
 
 
 def token_f1(output: Json, expected: Json) -> Grade:
@@ -152,6 +150,4 @@ def _tokens(value: Json) -> Counter[str]:
 
 
 def _shown(value: Json) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    text = text if len(text) <= 200 else f"{text[:199]}…"
-    return text.encode(errors="backslashreplace").decode()
+    return clipped(json.dumps(value, ensure_ascii=False), 200).encode(errors="backslashreplace").decode()

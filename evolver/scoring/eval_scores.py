@@ -8,9 +8,9 @@ from typing import TypeGuard
 
 from evolver.errors import InputError
 from evolver.tasks.limits import check_value
-from evolver.tasks.rows import some
 from evolver.types.base import Json
 from evolver.types.tasks import Scored
+from evolver.wording import clipped, some
 
 _MAX_SCORE = 1e100
 """Past this, the squares in an interval overflow."""
@@ -65,8 +65,8 @@ def parse_scores(data: bytes, files: Mapping[str, str], answered: Collection[str
         return Fault(f'Its per_task is {_shown(entries)}, not an object like {{"ID": {{"score": 1.0}}}}.')
     marks = {id_: _mark(_entry(entries, id_, files)) for id_ in files} if entries is not None else {}
     if wrong := {id_: mark for id_, mark in marks.items() if id_ in answered and isinstance(mark, str)}:
-        listed = some([f"task {id_}: {problem}" for id_, problem in wrong.items()], separator="; ")
-        return Fault(f"It gave no usable score for {listed}.", unusable=True, tasks=wrong)
+        problems = some([f"task {id_}: {problem}" for id_, problem in wrong.items()], separator="; ")
+        return Fault(f"It gave no usable score for {problems}.", unusable=True, tasks=wrong)
     combined = document.pop("combined_score", None)
     if not _is_score(combined):
         return Fault(f"Its combined_score is {_shown(combined)}, not a finite number.", unusable=True)
@@ -118,7 +118,7 @@ def _shown(value: Json) -> str:
         return str(value)
     if isinstance(value, dict | list):
         return "a list" if isinstance(value, list) else "an object"
-    return "missing" if value is None else some([json.dumps(value)])
+    return "missing" if value is None else clipped(json.dumps(value))
 
 
 def _decimals(number: float) -> int:

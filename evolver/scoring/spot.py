@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from evolver.errors import InputError
 from evolver.types.base import Json
+from evolver.wording import clipped
 
 Place: TypeAlias = tuple[str | int, ...]
 
@@ -112,8 +113,7 @@ def is_number(value: Json) -> bool:
 
 
 def shown(value: Json, most: int = 80) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= most else f"{text[:most]}…"
+    return clipped(json.dumps(value, ensure_ascii=False), most)
 
 
 def suggest(word: str, choices: Collection[str]) -> str:

@@ -16,8 +16,8 @@ from evolver.scoring.builtin import RuleScorer, alternatives, any_answer, text_o
 from evolver.scoring.eval_run import EvalScript
 from evolver.scoring.numbers import ambiguous_number, whole_number
 from evolver.scoring.script import ScriptScorer
-from evolver.tasks.rows import some
 from evolver.types.tasks import Scorer, Task
+from evolver.wording import clipped
 
 if TYPE_CHECKING:
     from evolver.backends.runner import AgentRunner
@@ -88,7 +88,7 @@ def check_tasks(config: Config, tasks: Sequence[Task]) -> None:
     for task in tasks:
         if problem := _problem(config, task):
             raise InputError(
-                f"--scorer {name} cannot score task {some([task.id])}: {problem[0]}.", problem[1]
+                f"--scorer {name} cannot score task {clipped(task.id)}: {problem[0]}.", problem[1]
             )
     if name == "numeric" and (pair := ambiguous_number(a for t in tasks for a in alternatives(t.expected))):
         raise InputError(
@@ -116,9 +116,12 @@ def _problem(config: Config, task: Task) -> tuple[str, str] | None:
             if not rubric_of(task, config.eval.rubric):
                 return "it has no rubric and no expected answer", "Say what a good output is with --rubric."
         case "numeric" if any(whole_number(answer) is None for answer in answers):
-            return f"{some([repr(task.expected)])} is not a number", "Correct it, or use another scorer."
+            return f"{clipped(repr(task.expected))} is not a number", "Correct it, or use another scorer."
         case "json" if builtin.as_structure(task.expected) is None:
-            return f"{some([repr(task.expected)])} is not a JSON object", "Correct it, or use --scorer exact."
+            return (
+                f"{clipped(repr(task.expected))} is not a JSON object",
+                "Correct it, or use --scorer exact.",
+            )
         case "contains" | "regex" if not all(text_of(answer).strip() for answer in answers):
             return "one of its answers is empty, so every output would pass", "Remove the empty one."
         case "regex":
@@ -133,7 +136,7 @@ def _regex_problem(pattern: str) -> tuple[str, str] | None:
         regex.compile(pattern)
     except (regex.error, RecursionError, OverflowError, ValueError) as error:
         return (
-            f"{some([pattern])} is not a regular expression: {error}",
+            f"{clipped(pattern)} is not a regular expression: {error}",
             "Correct it, or use --scorer contains.",
         )
     return None

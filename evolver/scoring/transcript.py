@@ -1,9 +1,8 @@
 """Reads a trajectory as text: its response, why it ended, and all of it for a judge."""
 
-import json
-
 from evolver.types.agents import Trajectory
 from evolver.types.base import Json
+from evolver.wording import ends_of, json_text
 
 _PART_CHARS = 4_000
 TRANSCRIPT_CHARS = 200_000
@@ -36,10 +35,4 @@ def transcript_of(trajectory: Trajectory, prompt: str) -> str:
 
 
 def _part(value: Json) -> str:
-    return ends_of(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), _PART_CHARS)
-
-
-def ends_of(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-(most // 2) :]}"
+    return ends_of(json_text(value), _PART_CHARS)

@@ -8,6 +8,7 @@ import numpy as np
 from evolver.selection.intervals import Clusters, Scores, paired_delta, right_or_wrong
 from evolver.selection.quantiles import normal_quantile, t_quantile
 from evolver.types.history import Delta
+from evolver.wording import counted
 
 POWER = 0.8
 """Forecasts are for a gain that is proven four times in five."""
@@ -64,7 +65,7 @@ def provable_gain(test_tasks: int, baseline_scores: Scores, power: float = POWER
 def provable_sentence(test_tasks: int, baseline_scores: Scores) -> str:
     """What `init` says about a test set of at least one task."""
     likely, even = (provable_gain(test_tasks, baseline_scores, power) for power in (POWER, 0.5))
-    opening = f"With {test_tasks:,} test task{'s' * (test_tasks != 1)},"
+    opening = f"With {counted(test_tasks, 'test task')},"
     if not likely:
         return f"{opening} the smallest provable gain is unknown: the baseline scores the same on every task."
     points = right_or_wrong(baseline_scores)

@@ -1,6 +1,7 @@
 """Puts a ruling into a sentence. The proposer reads it, so validation tasks show only in sums."""
 
 from evolver.selection.evidence import Standings, lead
+from evolver.wording import counted
 
 
 def explain(standings: Standings, *, promoted: bool, overfit: bool) -> str:
@@ -17,7 +18,7 @@ def explain(standings: Standings, *, promoted: bool, overfit: bool) -> str:
             "; no gain on the validation tasks" if standings.unshared else "; too close to tell from noise"
         )
     if wins := int(standings.quoted_wins.sum()):
-        where = "search tasks" if standings.pooled else _count(wins, "search task")
+        where = "search tasks" if standings.pooled else counted(wins, "search task")
         reason += f"; its gain on {where} whose text or answer it quotes does not count"
     return reason
 
@@ -29,10 +30,6 @@ def _tally(standings: Standings) -> str:
     if standings.pooled:
         splits = (("search", standings.fair_search), ("validation", standings.validation))
         return ", ".join(f"{part.mean():+.3g} on the {name} tasks" for name, part in splits if len(part))
-    tally = f"{_count(int((apart > 0).sum()), 'task')} won, {int((apart < 0).sum()):,} lost"
+    tally = f"{counted(int((apart > 0).sum()), 'task')} won, {int((apart < 0).sum()):,} lost"
     whole = ((apart == 0) | (abs(apart) == 1)).all()
     return tally if whole else f"{tally}, {apart.mean():+.3g} on average"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -8,7 +8,7 @@ from typing import Literal
 from evolver.errors import InputError
 from evolver.scoring.judge import Judge, instructions
 from evolver.scoring.replies import json_in
-from evolver.scoring.transcript import TRANSCRIPT_CHARS, ends_of
+from evolver.scoring.transcript import TRANSCRIPT_CHARS
 from evolver.selection.intervals import paired_delta
 from evolver.suites.files import read_report
 from evolver.suites.judging import open_judge
@@ -19,6 +19,7 @@ from evolver.suites.view import Camel
 from evolver.types.base import Json
 from evolver.types.history import Delta
 from evolver.types.tasks import Unscored
+from evolver.wording import ends_of
 
 
 class Pair(Camel):

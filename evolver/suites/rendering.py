@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evolver.suites.report import AssertionStat, CellReport, SuiteReport
 from evolver.suites.tally import Change, changes, rate_range
 from evolver.types.base import Json
+from evolver.wording import counted
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def summary(report: SuiteReport) -> str:
     cells, runs = report.cells, sum(len(cell.repetitions) for cell in report.cells)
     parts = [
         f"{sum(cell.passed for cell in cells)} of {len(cells)} cells passed",
-        f"{runs} run{'s' * (runs != 1)} of {report.adapter}",
+        f"{counted(runs, 'run')} of {report.adapter}",
     ]
     if crashed := sum(cell.adapter_errors for cell in cells):
         parts.append(f"{crashed} crashed (adapterErrors)")

@@ -10,9 +10,10 @@ from evolver.errors import InputError
 from evolver.tasks.fields import Key, Layout, plain, value_at
 from evolver.tasks.json_files import json_cell
 from evolver.tasks.limits import check_value
-from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet, counted, some
+from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet
 from evolver.types.base import Json
 from evolver.types.tasks import SPLITS, Split, Task
+from evolver.wording import clipped, counted, some
 
 _ENVELOPES = ("inputs", "outputs", "referenceoutputs")
 """LangSmith's objects, which stand for their value where they have a single key."""
@@ -47,8 +48,8 @@ class TaskBuilder:
         self.result.warnings.extend(source.warnings + _respellings(self.result.tasks[before:]))
         for places, part in ((no_input, "input"), (no_answer, "answer")):
             if places:
-                count, listed = counted(len(places), "task"), some(places, separator="; ")
-                self.result.warnings.append(f"Left out {count} with an empty {part}: {listed}.")
+                count, where = counted(len(places), "task"), some(places, separator="; ")
+                self.result.warnings.append(f"Left out {count} with an empty {part}: {where}.")
 
     def _task(self, row: Row, layout: Layout, given: Json, expected: Json, table: bool) -> Task:
         values = row.values
@@ -58,9 +59,9 @@ class TaskBuilder:
             own = {layout.group, *(key[0] for key in layout.expected.values())} - {"expected", "metadata"}
             extra |= {name: value for name, value in values.items() if name in own}
         split = _split(values.get(layout.split), row.place, strict=True) if layout.split else None
-        listed = metadata.pop("dataset_split", None)
+        named_splits = metadata.pop("dataset_split", None)
         if table and "metadata" in values:
-            listed = value_at(json_cell(values["metadata"], row.place), ("dataset_split",))
+            named_splits = value_at(json_cell(values["metadata"], row.place), ("dataset_split",))
         metadata |= {name: value_at(values, key) for name, key in layout.metadata.items()}
         if table and isinstance(expected, str) and "\n" not in expected:
             expected = expected.strip()
@@ -69,7 +70,7 @@ class TaskBuilder:
             input=given,
             expected=None if _empty(expected) else expected,
             metadata=metadata,
-            split=split or _split(listed, row.place, strict=False) or row.split,
+            split=split or _split(named_splits, row.place, strict=False) or row.split,
             group=_label(values, layout.group, table),
             extra=extra,
             file=row.file,
@@ -83,7 +84,7 @@ class TaskBuilder:
             own = f"t{digest}" if self._made[digest] == 1 else f"t{digest}-{self._made[digest]}"
         if own in self._places:
             raise InputError(
-                f"{place}: the id {some([own])} is already that of {self._places[own]}.",
+                f"{place}: the id {clipped(own)} is already that of {self._places[own]}.",
                 "Give each task its own id, or remove the ids to have them made from the content.",
             )
         self._places[own] = place
@@ -129,7 +130,7 @@ def _split(value: Json, place: str, *, strict: bool) -> Split | None:
         return min(known, key=SPLITS.index)
     if strict and set(names) - {"base"}:
         raise InputError(
-            f"{place}: {some([repr(value)])} is not a split.",
+            f"{place}: {clipped(repr(value))} is not a split.",
             "Use search (or train), validation (or val, dev) or test, or else rename the field.",
         )
     return None

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, plain
-from evolver.tasks.rows import SPLIT_NAMES, Row, Source, some, take
+from evolver.tasks.rows import SPLIT_NAMES, Row, Source, take
 from evolver.types.base import Json
 from evolver.types.tasks import Split
+from evolver.wording import clipped, some
 
 _WRAPPERS = {"tasks", "examples", "data", "rows", "records", "items", "cases", "tests"}
 _WRAPPERS |= {"questions", "prompts", "queries"}
@@ -15,7 +16,7 @@ _WRAPPERS |= {"questions", "prompts", "queries"}
 def as_row(value: Json, place: str, split: Split | None = None) -> Row:
     if not isinstance(value, dict):
         raise InputError(
-            f"{place}: a task must be an object, and this is {some([repr(value)])}.",
+            f"{place}: a task must be an object, and this is {clipped(repr(value))}.",
             'Write it like {"input": "…", "expected": "…"}.',
         )
     return Row(place, value, split)

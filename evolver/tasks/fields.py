@@ -10,8 +10,9 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from evolver.errors import InputError
-from evolver.tasks.rows import Source, some
+from evolver.tasks.rows import Source
 from evolver.types.base import Json
+from evolver.wording import some
 
 _INPUTS = {"input", "inputs", "question", "questions", "prompt", "prompts", "text", "query", "queries"}
 _ANSWERS = {"expected", "answer", "answers", "label", "labels", "output", "outputs", "target", "targets"}

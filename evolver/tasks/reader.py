@@ -13,7 +13,8 @@ from evolver.tasks.encoding import decode
 from evolver.tasks.fields import Fields, choose_layout, plain
 from evolver.tasks.json_files import read_json
 from evolver.tasks.limits import MAX_FILE_BYTES, MAX_TASKS, too_many
-from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet, some, take
+from evolver.tasks.rows import SPLIT_NAMES, Row, Source, TaskSet, take
+from evolver.wording import some
 
 __all__ = ["Fields", "TaskSet", "find_tasks", "read_tasks"]
 

@@ -1,6 +1,6 @@
 """What every file format is read into, and what the reader gives back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -51,13 +51,3 @@ def take(rows: Iterable[Row], name: str) -> list[Row]:
     if len(taken) > MAX_TASKS:
         raise too_many(name)
     return taken
-
-
-def some(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
-    """The first few names, for a message."""
-    shown = separator.join(name if len(name) <= 80 else f"{name[:79]}…" for name in names[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from evolver.errors import InputError
-from evolver.tasks.rows import TaskSet, counted, some
+from evolver.tasks.rows import TaskSet
 from evolver.types.base import Json
 from evolver.types.tasks import SPLITS, Split, Task
+from evolver.wording import counted, some
 
 Shares: TypeAlias = dict[Split, float]
 

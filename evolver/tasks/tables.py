@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields
-from evolver.tasks.rows import Row, Source, some, take
+from evolver.tasks.rows import Row, Source, take
+from evolver.wording import some
 
 Line: TypeAlias = tuple[int, list[str]]
 """A line's number and its cells."""

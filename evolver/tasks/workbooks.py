@@ -17,8 +17,9 @@ from openpyxl.utils.escape import unescape
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, plain
 from evolver.tasks.limits import MAX_EXPANSION, MAX_FILE_BYTES, MAX_TASK_BYTES
-from evolver.tasks.rows import SPLIT_NAMES, Source, counted, some
+from evolver.tasks.rows import SPLIT_NAMES, Source
 from evolver.tasks.tables import HEAD, Line, filled, known_names, read_table
+from evolver.wording import counted, some
 
 _LAST_ROW = 1_048_576
 

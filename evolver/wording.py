@@ -1,0 +1,47 @@
+"""How messages and pages write counts, lists, money and text that is too long."""
+
+import json
+from collections.abc import Sequence
+
+from evolver.types.base import Json
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 6, separator: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    shown = separator.join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def some(texts: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """`listed`, for texts that may be of any length."""
+    return listed([clipped(text) for text in texts], most, separator)
+
+
+def clipped(text: str, most: int = 80) -> str:
+    """At most `most` characters, from the start."""
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def ends_of(text: str, most: int) -> str:
+    """`most` characters, half from each end, around a line that says what is missing."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-(most // 2) :]}"
+
+
+def json_text(value: Json) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def dollars(usd: float | None) -> str:
+    """A small amount keeps two significant digits, so that it never reads as nothing."""
+    if usd is None:
+        return "unknown"
+    if usd == 0 or usd >= 0.1:
+        return f"${usd:,.2f}"
+    return "$" + f"{float(f'{usd:.2g}'):.9f}".rstrip("0").ljust(4, "0")
