@@ -20,9 +20,6 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from evolver import state
 from evolver.conformance.server import Reply, ScriptedServer
-from evolver.integrations.langsmith_tracing import Tracer
-from evolver.proposers.brief import Briefer
-from evolver.proposers.proposer import Assignment
 from evolver.workspace.folder import Workspace
 from tests.support.ray_cluster import Cluster
 from tests.support.stored import stored_search
@@ -186,16 +183,6 @@ def stored_project(bench, versions):
     return workspace
 
 
-def brief_seconds(root):
-    began = time.perf_counter()
-    workspace = Workspace(root)
-    config, history = workspace.config(), workspace.history()
-    parent = state.best(history).version
-    assignment = Assignment("v999", parent, workspace.version_dir(parent), 1, 0, 1, history)
-    assert Briefer(workspace, config, Tracer(config.eval.langsmith, {}, print)).brief(assignment)
-    return time.perf_counter() - began
-
-
 def medians(*measures):
     """Takes them in turn, so that the machine's mood falls on all alike."""
     return map(median, zip(*([measure() for measure in measures] for _ in range(11)), strict=True))
@@ -205,7 +192,9 @@ def history(bench):
     small, large = stored_project(bench, 50), stored_project(bench, 500)
     measures = {
         "`status`": lambda workspace: timed([EVOLVER, "status"], workspace.project)[0],
-        "The proposer's brief": lambda workspace: brief_seconds(workspace.root),
+        "The proposer's brief": lambda workspace: timed(
+            [sys.executable, PROGRAMS / "brief.py"], workspace.project
+        )[0],
     }
     for name, measure in measures.items():
         at_500, at_50 = medians(lambda at=measure: at(large), lambda at=measure: at(small))

@@ -37,6 +37,7 @@ class Finished:
     stderr: bytes
     """Long output keeps its head and its tail, around a marker."""
     ms: float
+    """Wall time, less what its main thread spent waiting for a core."""
     timed_out: bool
     problem: str | None
     """None if all went well. Else what happened, what the sandbox denied, and the end of stderr."""

@@ -154,6 +154,20 @@ def test_limit_time_ends_the_process_and_keeps_its_output(sandbox):
     assert (done.timed_out, done.stdout, done.problem) == (True, b"begun\n", "It timed out after 1 s.")
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="the kernel does not count it")
+def test_waiting_for_a_core_is_not_counted_as_wall_time(sandbox):
+    script = f"""
+import os, time
+os.sched_setaffinity(0, [{min(psutil.Process().cpu_affinity())}])
+began, rivals = time.monotonic(), [os.fork() for _ in range(3)]
+while time.process_time() < 0.05: pass
+if all(rivals): print((time.monotonic() - began) * 1000)
+"""
+    done = sandbox.run(Command(["python3", "-Sc", script], Path("/")))
+    assert done.ms < float(done.stdout)
+
+
 def test_time_spent_waiting_for_a_provider_is_not_charged(sandbox):
     assert sandbox.run(bash("sleep 0.2", timeout_sec=0.01, waited_sec=lambda: 600)).problem is None
 

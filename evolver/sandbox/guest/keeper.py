@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     Become = Callable[[Request], NoReturn]
 
 _CANNOT_START = 126
+_BRIEF_SEC = 0.02
 _RSS_UNITS_IN_MB = 1024 * 1024 if sys.platform == "darwin" else 1024
 
 
@@ -142,20 +143,31 @@ def give_up(reason: str, exit_code: int) -> NoReturn:
 
 def _see_out(pid: int, began: float, channel: _socket.socket, exits: _Exits) -> tuple[float, ...]:
     """Passes signals on until the process ends. Gives its exit code, ms, CPU ms and peak MB."""
-    ended = 0
+    ended, queued_ms = 0, 0.0
     while ended != pid:
         if exits.message_comes_first(channel):
             _pass_on(wire.receive(channel)[0], pid)
             continue
+        if time.monotonic() - began > _BRIEF_SEC:
+            queued_ms = _queued_ms(pid)  # Reaping it takes this away.
         ended, status, usage = os.wait4(-1, os.WNOHANG)
         while ended not in (0, pid):
             ended, status, usage = os.wait4(-1, os.WNOHANG)
-    ms = (time.monotonic() - began) * 1000
+    ms = (time.monotonic() - began) * 1000 - queued_ms
     if not kernel.LINUX:
         tree.kill(-pid)
     tree.end_descendants()
     cpu_ms = (usage.ru_utime + usage.ru_stime) * 1000
     return os.waitstatus_to_exitcode(status), ms, cpu_ms, usage.ru_maxrss / _RSS_UNITS_IN_MB
+
+
+def _queued_ms(pid: int) -> float:
+    """How long it waited for a core. On a busy machine that would pass for waiting on a model."""
+    try:
+        with open(f"/proc/{pid}/schedstat", "rb", buffering=0) as file:
+            return int(file.read(128).split()[1]) / 1e6
+    except (OSError, IndexError):
+        return 0.0
 
 
 def _pass_on(signal: int, pid: int) -> None:

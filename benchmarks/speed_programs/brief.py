@@ -1,0 +1,15 @@
+"""Prints the proposer's brief for the project in the working folder, from its stored history."""
+
+from pathlib import Path
+
+from evolver import state
+from evolver.integrations.langsmith_tracing import Tracer
+from evolver.proposers.brief import Briefer
+from evolver.proposers.proposer import Assignment
+from evolver.workspace.folder import Workspace
+
+workspace = Workspace.locate(Path.cwd())
+config, history = workspace.config(), workspace.history()
+parent = state.best(history).version
+assignment = Assignment("v999", parent, workspace.version_dir(parent), 1, 0, 1, history)
+print(Briefer(workspace, config, Tracer(config.eval.langsmith, {}, print)).brief(assignment))
