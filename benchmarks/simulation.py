@@ -14,9 +14,10 @@ from itertools import islice, takewhile
 import numpy as np
 
 from evolver.selection.certificate import judge_test
-from evolver.selection.intervals import Values, differences, rate_interval
+from evolver.selection.intervals import Values, differences
 from evolver.selection.quantiles import normal_quantile
 from evolver.selection.race import RunMore, Standings, decide, decide_in_full, race_order
+from evolver.selection.rates import rate_interval
 
 TASKS = 600
 SEARCH, VALIDATION, TEST = range(240), range(240, 420), range(420, 600)

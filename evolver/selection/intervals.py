@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolver.selection.quantiles import normal_quantile, t_quantile
+from evolver.selection.rates import rate_interval
 from evolver.types.history import Delta
 
 Values: TypeAlias = NDArray[np.float64]
@@ -46,18 +47,6 @@ def mean_interval(scores: Scores, alpha: float = 0.05) -> Delta:
     if right_or_wrong(values):
         return rate_interval(int(values.sum()), len(values), alpha)
     return _student(values, alpha, None, 0.0)
-
-
-def rate_interval(successes: int, n: int, alpha: float = 0.05) -> Delta:
-    """Wilson's interval. With no trials the rate could be anything."""
-    if not n:
-        return Delta(mean=0.0, low=0.0, high=1.0)
-    z = normal_quantile(1 - alpha / 2)
-    rate = successes / n
-    centre = (successes + z**2 / 2) / (n + z**2)
-    margin = z * math.sqrt(n * rate * (1 - rate) + z**2 / 4) / (n + z**2)
-    low = 0.0 if successes == 0 else centre - margin
-    return Delta(mean=rate, low=low, high=1.0 if successes == n else centre + margin)
 
 
 def _agresti_min(apart: Values, alpha: float, clusters: NDArray[np.intp] | None) -> Delta:

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable
 
+from evolver.selection.rates import rate_interval
 from evolver.suites.loading import Case, Cell, Suite
 from evolver.suites.report import (
     AssertionStat,
@@ -68,8 +69,6 @@ def tally_cell(suite: Suite, case: Case, cell: Cell, finished: Iterable[Repetiti
 
 
 def rate_range(passed: int, runs: int) -> Interval:
-    from evolver.selection.intervals import rate_interval
-
     found = rate_interval(min(passed, runs), runs)
     return Interval(low=found.low, high=found.high)
 

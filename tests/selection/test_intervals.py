@@ -7,10 +7,11 @@ import sys
 import numpy as np
 import pytest
 
-from evolver.selection.intervals import differences, mean_interval, paired_delta, rate_interval
+from evolver.selection.intervals import differences, mean_interval, paired_delta
 from evolver.selection.jackknife import groups, pseudo_values
 from evolver.selection.noise import is_progress, is_regression
 from evolver.selection.quantiles import t_quantile
+from evolver.selection.rates import rate_interval
 from evolver.types.history import Delta
 
 
