@@ -59,7 +59,7 @@ def show_grading(grading: GradingReport, form: str) -> None:
         print_json(grading.as_json())
         return
     for result in grading.results:
-        _heading(result.passed, f"{result.case_id} @ {result.cell_label} #{result.repetition_index + 1}")
+        _heading(result.passed, result.name)
         for grade in result.expectations:
             say(f"  {'ok' if grade.passed else 'no'}  {grade.text}", color=None if grade.passed else "red")
             say(f"      {' '.join(grade.evidence.split())}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from evolver import state
 from evolver.integrations.git import Change, changes, file_patch
 from evolver.reports.flips import Flip, read_flips
+from evolver.selection.certificate import alpha_at
 from evolver.types.calls import Role, Usage
 from evolver.types.history import BASELINE, Certificate, Version
 from evolver.workspace import manifest
@@ -45,6 +46,11 @@ class Contents:
     @property
     def proven(self) -> bool:
         return bool(self.certificate and self.certificate.proven)
+
+    @property
+    def level(self) -> float:
+        """Of the certificate's interval, which each look at the test tasks raises."""
+        return 1 - alpha_at(max(1, self.certificate.look if self.certificate else 1))
 
     @property
     def title(self) -> str:

@@ -8,7 +8,6 @@ from evolver.reports.charts import Axis, Branch, frontier_chart, lineage_tree, s
 from evolver.reports.contents import Contents, FileDiff
 from evolver.reports.flips import pack
 from evolver.reports.rendering import TEMPLATES, environment
-from evolver.selection.certificate import alpha_at
 from evolver.selection.intervals import mean_interval
 from evolver.state import lineage
 from evolver.types.history import Delta
@@ -31,7 +30,7 @@ def render_html(workspace: Workspace, contents: Contents) -> str:
         .get_template("report.html")
         .render(
             report=contents,
-            level=1 - alpha_at(max(1, certificate.look if certificate else 1)),
+            level=contents.level,
             gain_axis=Axis.around([0.0, delta.low, delta.high], steps=3) if delta else None,
             scores=score_chart(history, _intervals(workspace)),
             by_cost=frontier_chart(history, lambda each: each.cost_usd, dollars),
@@ -61,7 +60,7 @@ def _intervals(workspace: Workspace) -> dict[str, Delta]:
             values = [value for part in journal.pooled.values() for value in part.pseudo_values]
         else:
             values = list(journal.scores(failure_score).values())
-        spread = mean_interval(values or [score]) if len(values) > 1 else Delta(mean=0, low=0, high=0)
+        spread = mean_interval(values) if len(values) > 1 else Delta(mean=0, low=0, high=0)
         shift = score - spread.mean
         found[record.row.version] = Delta(mean=score, low=spread.low + shift, high=spread.high + shift)
     return found

@@ -5,7 +5,6 @@ import re
 from evolver.reports.contents import Contents
 from evolver.reports.flips import visible
 from evolver.reports.rendering import environment, shortened
-from evolver.selection.certificate import alpha_at
 
 MAX_CHARS = 65_000
 """GitHub refuses a body of more than 65,536."""
@@ -17,12 +16,11 @@ def render_markdown(contents: Contents) -> str:
     engine.filters |= {"prose": _prose, "code": _code}
     template = engine.get_template("report.md")
     patch = visible("\n".join(line for file in contents.diff for line in (f"=== {file.name}", *file.lines)))
-    look = contents.certificate.look if contents.certificate else 1
     rows = 20
     while True:
         body = template.render(
             report=contents,
-            level=1 - alpha_at(max(1, look)),
+            level=contents.level,
             rows=rows,
             patch=patch if len(patch) <= MAX_DIFF_CHARS * rows // 20 else "",
             fence=_fence(patch, 3),

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from evolver.scoring.judge import Judge, instructions
-from evolver.scoring.replies import json_in
 from evolver.types.base import Frozen, Json
 from evolver.types.tasks import Unscored
 
@@ -19,12 +18,12 @@ class Grade(Frozen):
 def grade_expectations(
     judge: Judge, transcript: str, expectations: Sequence[str], instruction: str = ""
 ) -> list[Grade] | Unscored:
-    """`instruction` is the suite's own, which goes before the standing one."""
-    planted = json_in(transcript)
+    """`instruction` is the suite's own."""
     return judge.ask(
-        f"{instruction}\n\n{instructions('expectations.md')}".lstrip(),
+        instructions("expectations.md", instruction),
         {"expectations": list(expectations), "transcript": transcript},
-        lambda value: None if value in planted else read_grades(value, expectations),
+        lambda value: read_grades(value, expectations),
+        judged=[transcript],
     )
 
 

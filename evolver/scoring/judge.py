@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import TypeVar
@@ -15,7 +16,7 @@ from evolver.errors import InputError
 from evolver.sandbox.box import Sandbox
 from evolver.scoring.replies import json_in
 from evolver.types.base import Json
-from evolver.types.tasks import Unscored
+from evolver.types.tasks import Marks, Task, TaskOutcome, Unscored
 
 T = TypeVar("T")
 
@@ -30,11 +31,15 @@ class Judge:
     adjust: Callable[[Request], Request] = lambda request: request
     """For a judge with its own program, flags or variables."""
 
-    def ask(self, instructions: str, material: Json, read: Callable[[Json], T | None]) -> T | Unscored:
+    def ask(
+        self, instructions: str, material: Json, read: Callable[[Json], T | None], *, judged: Sequence[str]
+    ) -> T | Unscored:
         """Sends `material` as one JSON document, so that nothing in it can pose as the prompt.
 
         `read` turns an object in the reply into the judgement, or gives None if it is not one.
+        `judged` are the texts under judgement. An object that one of them holds is never the judge's own.
         """
+        planted = [value for text in judged for value in json_in(text)]
         prompt = json.dumps(material, indent=1, ensure_ascii=False).encode(errors="backslashreplace").decode()
         # The second try skips the replay cache, which would give the same unusable reply for ever.
         for replay_key in ("judge", None):
@@ -42,7 +47,8 @@ class Judge:
             if isinstance(reply, Unscored):
                 return reply
             # Two judgements are none: the judge may be quoting one that the material planted.
-            found = [judgement for value in json_in(reply) if (judgement := read(value)) is not None]
+            own = (value for value in json_in(reply) if value not in planted)
+            found = [judgement for value in own if (judgement := read(value)) is not None]
             if len(found) == 1:
                 return found[0]
         return Unscored(cause="scorer", error=f"The judge's reply is unusable: {str(reply)[:500]!r}")
@@ -71,6 +77,35 @@ class Judge:
         )
 
 
+def mark_each(
+    tasks: Sequence[Task],
+    outputs: Mapping[str, Json],
+    mark: Callable[[Task, Json], TaskOutcome],
+    jobs: int,
+    needs_judge: Callable[[Task], bool] = lambda task: True,
+) -> Marks:
+    """Marks the tasks that have an output, `jobs` at once. After an outage no more of them wait for it."""
+    outage: list[Unscored] = []
+
+    def attempt(task: Task) -> TaskOutcome:
+        outcome = outage[0] if outage and needs_judge(task) else mark(task, outputs[task.id])
+        if isinstance(outcome, Unscored) and outcome.cause != "scorer":
+            outage.append(outcome)
+        return outcome
+
+    answered = {task.id: task for task in tasks if task.id in outputs}
+    pool = ThreadPoolExecutor(jobs, "judge")
+    try:
+        return Marks(outcomes=dict(zip(answered, pool.map(attempt, answered.values()), strict=True)))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a model.
+
+
+def project_judge(config: Config, agents: AgentRunner, sandbox: Sandbox) -> Judge:
+    """Raises InputError if no agent can run as the judge."""
+    return Judge(agents, sandbox, pick_judge(judge_route(config), agents), config.eval.timeout_sec)
+
+
 def judge_route(config: Config) -> Route:
     """What the judge's role leaves out follows the proposer's."""
     own, proposer = config.roles.judge, config.roles.proposer
@@ -93,6 +128,7 @@ def pick_judge(route: Route, agents: AgentRunner) -> Route:
 
 
 @functools.cache
-def instructions(name: str) -> str:
-    """A judge's standing prompt, from `templates/`."""
-    return files("evolver.scoring").joinpath("templates", name).read_text(encoding="utf-8")
+def instructions(name: str, opening: str = "") -> str:
+    """A judge's standing prompt, from `templates/`, after any `opening` of a suite's own."""
+    standing = files("evolver.scoring").joinpath("templates", name).read_text(encoding="utf-8")
+    return f"{opening}\n\n{standing}".lstrip()

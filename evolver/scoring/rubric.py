@@ -1,15 +1,13 @@
 """The `judge` scorer: a model grades each output against a rubric."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from evolver.scoring.builtin import text_of
-from evolver.scoring.judge import Judge, instructions
-from evolver.scoring.replies import json_in
+from evolver.scoring.judge import Judge, instructions, mark_each
 from evolver.tasks.fields import plain
 from evolver.types.base import Json
-from evolver.types.tasks import Failed, Marks, Scored, Task, TaskOutcome, Unscored
+from evolver.types.tasks import Failed, Marks, Scored, Task, TaskOutcome
 
 MAX_OUTPUT_CHARS = 200_000
 
@@ -26,22 +24,7 @@ class RubricScorer:
     jobs: int
 
     def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
-        outage: list[Unscored] = []
-
-        def grade(task: Task) -> TaskOutcome:
-            outcome = outage[0] if outage else self._grade(task, outputs[task.id])
-            if isinstance(outcome, Unscored) and outcome.cause != "scorer":
-                outage.append(outcome)  # The rest would only wait out the same outage.
-            return outcome
-
-        answered = [task for task in tasks if task.id in outputs]
-        pool = ThreadPoolExecutor(self.jobs, "judge")
-        try:
-            return Marks(
-                outcomes=dict(zip((task.id for task in answered), pool.map(grade, answered), strict=True))
-            )
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for a model.
+        return mark_each(tasks, outputs, self._grade, self.jobs)
 
     def _grade(self, task: Task, output: Json) -> TaskOutcome:
         text = text_of(output)
@@ -49,15 +32,10 @@ class RubricScorer:
             return Failed(
                 error=f"The output has {len(text):,} characters; the judge reads {MAX_OUTPUT_CHARS:,}."
             )
-        planted = json_in(text)
         # No version, id or split: the judge sees the same for the same output, whoever gave it.
         known = {"rubric": rubric_of(task, self.rubric), "input": task.input, "reference": task.expected}
         material = {name: value for name, value in known.items() if value is not None} | {"output": output}
-        return self.judge.ask(
-            instructions("rubric.md"),
-            material,
-            lambda value: None if value in planted else _read_grade(value),
-        )
+        return self.judge.ask(instructions("rubric.md"), material, _read_grade, judged=[text])
 
 
 def _read_grade(value: Json) -> Scored | None:

@@ -1,7 +1,6 @@
 """The `suite` scorer: the share of a case's assertions and expectations that a trajectory meets."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from evolver.config import Config
 from evolver.sandbox.box import Sandbox
 from evolver.scoring.assertions import read_assertion
 from evolver.scoring.expectations import grade_expectations
-from evolver.scoring.judge import Judge, judge_route, pick_judge
+from evolver.scoring.judge import Judge, mark_each, project_judge
 from evolver.scoring.spot import Spot
 from evolver.scoring.transcript import transcript_of
 from evolver.types.agents import Trajectory
@@ -28,32 +27,23 @@ class SuiteScorer:
     @cached_property
     def _judge(self) -> Judge:
         """Needed only where a task has expectations."""
-        route = pick_judge(judge_route(self.config), self.agents)
-        return Judge(self.agents, self.sandbox, route, self.config.eval.timeout_sec)
+        return project_judge(self.config, self.agents, self.sandbox)
 
     def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
-        outage: list[Unscored] = []
-        answered = [task for task in tasks if task.id in outputs]
-        pool = ThreadPoolExecutor(self.jobs, "judge")
-        try:
-            marks = pool.map(lambda task: self._mark(task, outputs[task.id], outage), answered)
-            return Marks(outcomes={task.id: mark for task, mark in zip(answered, marks, strict=True)})
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return mark_each(
+            tasks, outputs, self._mark, self.jobs, lambda task: bool(task.expected.get("expectations"))
+        )
 
-    def _mark(self, task: Task, output: Json, outage: list[Unscored]) -> TaskOutcome:
+    def _mark(self, task: Task, output: Json) -> TaskOutcome:
         trajectory = Trajectory.model_validate(output)
         written = Spot(task.expected, f"task {task.id}")["assertions"].items()
         results = [read_assertion(spot).check(trajectory) for spot in written]
         found = [(result.passed, f"{result.description}: {result.details}") for result in results]
         if expectations := task.expected.get("expectations"):
-            if outage:  # This one would only wait out the same outage.
-                return outage[0]
             transcript = transcript_of(trajectory, task.input["prompt"])
             instruction = task.expected.get("judge_instruction", "")
             grades = grade_expectations(self._judge, transcript, expectations, instruction)
             if isinstance(grades, Unscored):
-                outage += [grades] * (grades.cause != "scorer")
                 return grades
             found += [(grade.passed, f"{grade.text}: {grade.evidence}") for grade in grades]
         missed = [text for passed, text in found if not passed]

@@ -30,19 +30,16 @@ class Means:
     """What a scorer is made from."""
 
     config: Config
-    folder: Path
     sandbox: Sandbox
     agents: "AgentRunner"
 
 
 def _judge(means: Means) -> Scorer:
-    from evolver.scoring.judge import Judge, judge_route, pick_judge
+    from evolver.scoring.judge import project_judge
     from evolver.scoring.rubric import RubricScorer
 
     config = means.config
-    judge = Judge(
-        means.agents, means.sandbox, pick_judge(judge_route(config), means.agents), config.eval.timeout_sec
-    )
+    judge = project_judge(config, means.agents, means.sandbox)
     return RubricScorer(judge, config.eval.rubric, config.run.jobs or JUDGE_JOBS)
 
 
@@ -78,7 +75,7 @@ def make_scorer(
     _check_name(config)
     if config.eval.scorer is None:
         return ScriptScorer(EvalScript(config.eval, folder.absolute(), sandbox, gateway), baseline)
-    return SCORERS[config.eval.scorer](Means(config, folder, sandbox, agents))
+    return SCORERS[config.eval.scorer](Means(config, sandbox, agents))
 
 
 def check_tasks(config: Config, tasks: Sequence[Task]) -> None:

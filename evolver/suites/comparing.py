@@ -7,7 +7,6 @@ from typing import Literal
 
 from evolver.errors import InputError
 from evolver.scoring.judge import Judge, instructions
-from evolver.scoring.replies import json_in
 from evolver.scoring.transcript import TRANSCRIPT_CHARS
 from evolver.selection.intervals import paired_delta
 from evolver.suites.files import read_report
@@ -60,7 +59,7 @@ def compare_reports(stage: Stage, a: Path, b: Path, config: JudgeConfig, at_once
     if not matches:
         raise InputError(f"{a} and {b} have no answers to the same case.", "Compare two runs of one suite.")
     judge = open_judge(stage, config, reports[0].adapter)
-    standing = f"{config.instruction}\n\n{instructions('compare.md')}".lstrip()
+    standing = instructions("compare.md", config.instruction)
     found: dict[int, Pair] = {}
     stage.tell("progress", "Comparing", done=0, total=len(matches))
     for batch in as_finished(
@@ -97,13 +96,12 @@ def _decide(judge: Judge, standing: str, match: _Match) -> Pair:
 
     if match.a == match.b:
         return pair("tie", "The answers are the same.")
-    planted = [*json_in(match.a), *json_in(match.b)]
     answers = {"A": ends_of(match.a, TRANSCRIPT_CHARS // 2), "B": ends_of(match.b, TRANSCRIPT_CHARS // 2)}
     picks = []
     for first, second in (("A", "B"), ("B", "A")):
         known = {"prompt": match.cell.prompt, "expectations": match.cell.expectations}
         material = known | {"first": answers[first], "second": answers[second]}
-        said = judge.ask(standing, material, lambda value: None if value in planted else _read_pick(value))
+        said = judge.ask(standing, material, _read_pick, judged=[match.a, match.b])
         if isinstance(said, Unscored):
             return pair(None, said.error)
         picks.append(({"first": first, "second": second}.get(said[0], "tie"), said[1]))

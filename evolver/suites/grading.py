@@ -176,7 +176,6 @@ def _announce(stage: Stage, result: Graded) -> None:
     outcome = (
         "not graded" if result.grader_error else f"{result.summary.passed} of {result.summary.total} met"
     )
-    name = f"{result.case_id} @ {result.cell_label} #{result.repetition_index + 1}"
-    stage.tell("note", f"{name}: {outcome}", passed=result.passed)
+    stage.tell("note", f"{result.name}: {outcome}", passed=result.passed)
     for grade in result.expectations:
         stage.tell("detail", f"  {'ok  ' if grade.passed else 'FAIL'} {grade.text}: {grade.evidence}")

@@ -145,6 +145,10 @@ class Tally(Camel):
         return cls(passed=sum(met), failed=len(met) - sum(met), total=len(met), pass_rate=rate)
 
 
+def run_name(case_id: str, cell_label: str, index: int) -> str:
+    return f"{case_id} @ {cell_label} #{index + 1}"
+
+
 class Graded(Camel):
     """One repetition. Where the judge gave no usable answer, it has an error and no grades."""
 
@@ -156,6 +160,10 @@ class Graded(Camel):
     summary: Tally
     grader_error: str | None = None
     duration_ms: Count = 0
+
+    @property
+    def name(self) -> str:
+        return run_name(self.case_id, self.cell_label, self.repetition_index)
 
     @property
     def passed(self) -> bool:

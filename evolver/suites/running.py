@@ -23,7 +23,7 @@ from evolver.options import Place
 from evolver.suites import files
 from evolver.suites.loading import Case, Cell, Suite, load_suite
 from evolver.suites.otlp import trace_name, trace_of
-from evolver.suites.report import AdapterResult, CellReport, Crash, Repetition, SuiteReport
+from evolver.suites.report import AdapterResult, CellReport, Crash, Repetition, SuiteReport, run_name
 from evolver.suites.stage import Stage, SuiteOptions, as_finished, open_stage
 from evolver.suites.tally import fingerprint, tally_cell
 from evolver.suites.view import View
@@ -232,7 +232,7 @@ def _checked(run: Repetition, case: Case, agent: str) -> Repetition:
 
 def _announce(stage: Stage, slot: _Slot, run: Repetition) -> None:
     outcome = "crashed" if run.error else "passed" if run.passed else "failed"
-    name = f"{slot.case.id} @ {slot.cell.label} #{slot.index + 1}"
+    name = run_name(slot.case.id, slot.cell.label, slot.index)
     stage.tell("note", f"{name}: {outcome} in {run.duration_ms / 1000:.1f} s", passed=run.passed)
     if run.error:
         stage.tell("detail", f"  {run.error.message}")

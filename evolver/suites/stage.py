@@ -22,7 +22,7 @@ from evolver.scoring.spot import Spot
 from evolver.secrets import Mask
 from evolver.suites.loading import MAX_CONCURRENT
 from evolver.types.base import Json
-from evolver.types.events import Event, Listener
+from evolver.types.events import Event, Kind, Listener
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -46,7 +46,7 @@ class Stage:
     environ: Mapping[str, str]
     listener: Listener
 
-    def tell(self, kind: Any, message: str, **fields: Any) -> None:
+    def tell(self, kind: Kind, message: str, **fields: Any) -> None:
         spent: dict[str, float | None] = {role: used.paid_usd for role, used in self.budget.spent().items()}
         self.listener(Event(kind=kind, message=message, spent_usd=spent or None, **fields))
 
