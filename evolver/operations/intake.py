@@ -16,7 +16,8 @@ from evolver.types.tasks import Task
 from evolver.wording import listed
 
 MAX_MB = 200
-_PROGRAMS = (".py", ".js", ".mjs", ".cjs", ".sh")
+_MODULES = (".py", ".js", ".mjs", ".cjs")
+_PROGRAMS = (*_MODULES, ".sh")
 
 
 @dataclass(frozen=True)
@@ -162,9 +163,9 @@ def _named_entry(entry: str, files: Mapping[str, Path], sieve: Sieve) -> tuple[s
         raise InputError(
             f"--entry: the harness has no file {file}.", f"Its programs: {listed(_programs(files))}"
         )
-    if colon and not name.endswith(".py"):
+    if colon and not name.endswith(_MODULES):
         raise InputError(
-            f"--entry {entry}: only a Python function can be called.",
+            f"--entry {entry}: only a Python or JavaScript function can be called.",
             f"Give --entry {name}, and have it take --input and --output.",
         )
     return name, function or None

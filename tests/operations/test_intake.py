@@ -13,6 +13,7 @@ from evolver.operations.intake_folder import REPORT_MARK
 from evolver.types.tasks import Task
 from tests.support.cli import evolver
 from tests.support.files import commit_all, git, write
+from tests.support.needs import program
 
 TASKS = [
     Task(id=f"t{n}", input=f'Ticket {n}: my "card" number {n * 7919} was declined', expected=f"team_{n % 3}")
@@ -163,14 +164,23 @@ def test_the_entry_can_be_named_in_any_usual_way(tmp_path, options, entry, comma
     [
         ({}, "--entry FILE:FUNCTION"),
         ({"entry": "c.py:run"}, "Its programs: a.js, b.py"),
-        ({"entry": "a.js:run"}, "only a Python function"),
+        ({"entry": "notes.txt:run"}, "only a Python or JavaScript function"),
         ({"entry": "b.py:"}, "no function name"),
         ({"command": "python3 'b.py"}, "Quote it"),
     ],
 )
 def test_an_unclear_entry_names_the_fix(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        gather_harness(write(tmp_path, {"a.js": "", "b.py": ""}), **options)
+        gather_harness(write(tmp_path, {"a.js": "", "b.py": "", "notes.txt": ""}), **options)
+
+
+@pytest.mark.slow
+def test_a_javascript_function_is_a_harness(tmp_path):
+    program("node")
+    route = "export const classify = async (text) => text.toUpperCase();"
+    write(tmp_path, {"app/route.mjs": route, "tasks.csv": "input,expected\na,A\nb,wrong\n"})
+    flags = ["--harness", ".", "--entry", "app/route.mjs:classify", "--scorer", "exact", "--json"]
+    assert json.loads(evolver(tmp_path, "init", *flags).stdout)["best"]["combined_score"] == 0.5
 
 
 def _as_csv(tasks):
