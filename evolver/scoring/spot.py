@@ -21,6 +21,8 @@ class Spot:
     source: str
     lines: Mapping[Place, int] = field(default_factory=dict, repr=False)
     place: Place = ()
+    spellings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """How the document typed the numbers that print otherwise, as `3.10` prints as `3.1`."""
 
     def __getitem__(self, key: str) -> "Spot":
         """A missing key gives a spot that holds None."""

@@ -11,6 +11,7 @@ from evolver.evaluation.agent_options import BLOCK_OF, BLOCKS, GENERAL, Option, 
 from evolver.evaluation.agent_scenario import Scenario, unset_variables
 from evolver.scoring.spot import Spot, is_number, shown
 from evolver.types.base import Json
+from evolver.wording import clipped
 
 _LARGEST = 604_800_000
 """A week in milliseconds, which also serves as the most turns."""
@@ -110,6 +111,8 @@ def _variable(name: str, spot: Spot) -> str:
 
 def scalar_text(spot: Spot) -> str:
     """Text, where a bare number or truth value can only have been meant as text."""
+    if is_number(spot.value) and (typed := spot.spellings.get(shown(spot.value))):
+        raise spot.wrong(f"{clipped(typed)} would be read as {shown(spot.value)}", "Put it in quotes.")
     bare = isinstance(spot.value, bool) or is_number(spot.value)
     return shown(spot.value) if bare else spot.text(empty=True)
 

@@ -34,11 +34,13 @@ def read_yaml(path: Path) -> Spot:
     parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         builder = _Builder(str(path), yaml.parse(text, Loader=parser))
-        return Spot(builder.document(), str(path), builder.lines)
+        return Spot(builder.document(), str(path), builder.lines, spellings=builder.spellings)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         hint = "Indent with spaces, close brackets and quotes, and quote text with `: ` or a leading * or >."
+        if "\xa0" in text:
+            hint += "\nThe file holds no-break spaces (U+00A0), which YAML does not take for spaces."
         raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{began}.", hint) from None
     except (yaml.YAMLError, ValueError) as error:
         problem = str(error).splitlines()[0]
@@ -67,6 +69,7 @@ class _Builder:
     source: str
     events: Any
     lines: dict[Place, int] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
     anchors: dict[str, Json] = field(default_factory=dict)
     values: int = 0
 
@@ -110,9 +113,12 @@ class _Builder:
             return text
         if text in _WORDS:
             return _WORDS[text]
-        if _WHOLE.fullmatch(text):
-            return int(text)
-        return float(text) if _DECIMAL.fullmatch(text) and math.isfinite(float(text)) else text
+        if not (_DECIMAL.fullmatch(text) and math.isfinite(float(text))):
+            return text
+        number = int(text) if _WHOLE.fullmatch(text) else float(text)
+        if shown(number) != text:
+            self.spellings[shown(number)] = text
+        return number
 
     def _mapping(self, place: Place) -> dict[str, Json]:
         own: dict[str, Json] = {}

@@ -142,6 +142,19 @@ def test_a_missing_file_or_variable_is_found_before_a_run(tmp_path, setting, pro
         suite.check_ready({})
 
 
+@pytest.mark.parametrize("typed", ["3.10", "007", "1e3"])
+def test_a_variable_never_changes_by_being_read_as_a_number(tmp_path, typed):
+    with pytest.raises(InputError, match=f"suite.yaml:1: judge.env.V: {typed} would be read as"):
+        load_judge(written(tmp_path, f"judge: {{env: {{V: {typed}}}}}"))
+    judge = load_judge(written(tmp_path, f"judge: {{env: {{V: '{typed}', PORT: 8080}}}}"))
+    assert judge.layers[0].values["env"] == {"V": typed, "PORT": "8080"}
+
+
+def test_a_no_break_space_is_named_as_the_cause(tmp_path):
+    with pytest.raises(InputError, match="no-break spaces"):
+        load_judge(written(tmp_path, "judge:\n  adapter:\xa0codex\n  model: m\n"))
+
+
 def test_a_judge_s_key_file_is_found_from_its_own_folder(tmp_path):
     judge = load_judge(written(tmp_path, "judge: {adapter: codex, env: {FILE: ./key.json, B: b}}"))
     assert judge.layers[0].values["env"] == {"FILE": str(tmp_path / "key.json"), "B": "b"}
