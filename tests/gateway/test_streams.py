@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from evolver.gateway import dialects
 from evolver.gateway.ceiling import bound
-from evolver.gateway.documents import MAX_DEPTH
+from evolver.gateway.documents import MAX_DEPTH, parse
 from evolver.gateway.faults import error_in, fault_of_error, fault_of_status
 from evolver.gateway.routes import BadRequest, read_call
 from evolver.gateway.streams import Splitter, assemble_chat, payload
@@ -154,3 +154,13 @@ def test_fuzz_no_request_or_reply_makes_the_gateway_itself_fail(upstream, tmp_pa
 
     with gateway_to(upstream.env(), cap=1e9, cache=tmp_path / "calls") as gateway:
         exchange()
+
+
+def test_limit_on_nesting_is_the_stated_one():
+    def nested(depth):
+        return b"[" * depth + b"]" * depth
+
+    assert parse(nested(MAX_DEPTH)) is not None
+    assert parse(b"[" + b"{}," * MAX_DEPTH + b"{}]") is not None
+    assert parse(nested(MAX_DEPTH + 1)) is None
+    assert parse(nested(10 * MAX_DEPTH)) is None

@@ -1,0 +1,22 @@
+import pytest
+
+from evolver.wording import counted, dollars, ends_of, listed, some
+
+
+def test_a_long_list_says_how_many_are_not_shown():
+    assert listed(["a", "b"], 2) == "a, b"
+    assert listed(["a"] * 1002, 2) == "a, a and 1,000 more"
+    assert some(["x" * 81]) == "x" * 79 + "…"
+    assert (counted(1, "task"), counted(1000, "task")) == ("1 task", "1,000 tasks")
+
+
+def test_a_long_text_keeps_both_ends():
+    assert ends_of("abcdef", 6) == "abcdef"
+    assert ends_of("abcdefg", 4) == "ab\n[3 characters left out]\nfg"
+
+
+@pytest.mark.parametrize(
+    ("usd", "text"), [(None, "unknown"), (0, "$0.00"), (0.000031, "$0.000031"), (1234.5, "$1,234.50")]
+)
+def test_a_small_or_unknown_cost_never_reads_as_nothing(usd, text):
+    assert dollars(usd) == text
