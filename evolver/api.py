@@ -4,6 +4,7 @@
 Operations are imported where they are called, so that `status` does not pay for `evolve`.
 """
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -34,7 +35,7 @@ def init(
     from evolver.operations.initialising import initialise
     from evolver.operations.materials import Brought
 
-    _check_names(options, InitOptions)
+    options = _given(options, InitOptions)
     brought = Brought()
     if "suite" in options:
         from evolver.suites.as_tasks import suite_tasks
@@ -118,7 +119,8 @@ def status(*, folder: Place = ".", on_event: Listener = ignore) -> Status:
     workspace = open_workspace(Path(folder), on_event)
     history = workspace.history()
     if not holder(workspace) and state.needs_recovery(workspace, history):
-        with locked(workspace, "status"):
+        # Refused if a command has just started, which then does the mending itself.
+        with contextlib.suppress(InputError), locked(workspace, "status"):
             history = state.recover(workspace, on_event)
     return read_status(workspace, history)
 
@@ -170,30 +172,37 @@ def report(output: Place | None = None, *, reveal: bool = False, folder: Place =
 
 
 def apply(
-    version: str | None = None, *, branch: str | None = None, undo: bool = False, folder: Place = "."
+    version: str | None = None,
+    *,
+    branch: str | None = None,
+    undo: bool = False,
+    dry_run: bool = False,
+    folder: Place = ".",
 ) -> "Applied":
     """Writes a version, by default the best, into the user's own files, or onto a new branch."""
     from evolver.operations.apply import apply_version, undo_apply
 
     workspace = open_workspace(Path(folder))
-    return undo_apply(workspace) if undo else apply_version(workspace, version, branch=branch)
+    if undo:
+        return undo_apply(workspace, dry_run=dry_run)
+    return apply_version(workspace, version, branch=branch, dry_run=dry_run)
 
 
-def _check_names(options: Mapping[str, Any], known: type) -> None:
+def _given(options: Mapping[str, Any], known: type) -> Any:
+    """An option that is None counts as left out."""
     if unknown := sorted(options.keys() - known.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _run_config(workspace: Workspace, options: Mapping[str, Any]) -> Config:
-    _check_names(options, RunOptions)
-    return workspace.config(to_settings(options))
+    return workspace.config(to_settings(_given(options, RunOptions)))
 
 
 def _settle(workspace: Workspace, options: Mapping[str, Any]) -> tuple[dict[str, Any], Config]:
     from evolver.operations.planning import resumed_options
 
-    _check_names(options, EvolveOptions)
-    resumed = resumed_options(workspace, options)
+    resumed = resumed_options(workspace, _given(options, EvolveOptions))
     return resumed, workspace.config(to_settings(resumed))
 
 
@@ -204,10 +213,8 @@ def _choose(workspace: Workspace, config: Config, options: Mapping[str, Any]) ->
     from evolver.proposers.tuning import CANDIDATES
 
     best = workspace.version_dir(state.best(workspace.history()).version)
-    choice, each = (
-        choose_proposer(config, best, user_environ(workspace)),
-        config.evolution.candidates_per_iter,
-    )
+    choice = choose_proposer(config, best, user_environ(workspace))
+    each = config.evolution.candidates_per_iter
     untold = each == 1 and "candidates_per_iter" not in options
     return choice, CANDIDATES if choice.name == "tuner" and untold else each
 
@@ -217,9 +224,8 @@ def _public(folder: Place) -> tuple[Workspace, list[Version]]:
     workspace = open_workspace(Path(folder))
     try:
         history = workspace.history()
-    except PermissionError:
-        history = []
-    history = history or state.stored_history(workspace) or []
+    except (PermissionError, InputError):
+        history = state.stored_history(workspace) or []
     if not history:
         raise InputError(f"{workspace.summary_file} is damaged.", "`evolver status` rebuilds it.")
     return workspace, history

@@ -105,7 +105,7 @@ def to_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are settings, nested like `config.json`."""
     settings: dict[str, Any] = {}
     for name, value in options.items():
-        if name not in _SETTINGS or value is None:
+        if name not in _SETTINGS:
             continue
         *sections, key = _SETTINGS[name].split(".")
         place = settings

@@ -11,6 +11,8 @@ from evolver.operations.session import Session
 from evolver.operations.submitting import SUBMITTED, finish
 from evolver.types.history import Certificate, StopReason
 
+_KEPT_BACK = " A cap keeps room for the certificate, unless you add --no-certify."
+
 
 def evolve(session: Session, crew: Crew, planner: Planner) -> Certificate | None:
     """However it ends, the plan says why, and what is left."""
@@ -25,6 +27,7 @@ def evolve(session: Session, crew: Crew, planner: Planner) -> Certificate | None
 
 
 def _search(session: Session, crew: Crew, planner: Planner) -> StopReason:
+    _warn_of_models(session)
     try:
         for candidate in session.workspace.pending():
             if candidate.proposer.name == SUBMITTED:
@@ -36,9 +39,18 @@ def _search(session: Session, crew: Crew, planner: Planner) -> StopReason:
                 judge(session, candidate, waiting=candidates[place + 1 :])
             planner.end_round()
     except BudgetSpent as spent:
-        session.report.note(spent.message)
+        kept = session.certifies and session.workspace.origin.splits["test"]
+        session.report.note(spent.message + (_KEPT_BACK if kept else ""))
         return "budget"
     return reason
+
+
+def _warn_of_models(session: Session) -> None:
+    best, allowed = state.best(session.history).version, session.allowed_models
+    for model in sorted(session.models_of(best) - allowed) if allowed is not None else ():
+        session.report.warning(
+            f"{best} calls {model}. A candidate that does too is rejected without --allow-model {model}."
+        )
 
 
 def _certify(session: Session) -> Certificate | None:

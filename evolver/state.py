@@ -1,6 +1,7 @@
 """`summary.json`: lineage, best and worst, and the stop rules. All are functions of the history."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,7 +61,9 @@ def next_round(
     taken += [(candidate.iteration, candidate.version) for candidate in workspace.pending()]
     if begun := workspace.plan().round:
         taken += [(begun.iteration, version) for version in begun.versions]
-    last = max((int(version[1:]) for _, version in taken), default=0)
+    # A folder with no record may be a user's own, or a proposal that 0.1 never scored.
+    names = [*(version for _, version in taken), *(path.name for path in workspace.root.glob("harnesses/v*"))]
+    last = max((int(name[1:]) for name in names if re.fullmatch(r"v\d{1,9}", name)), default=0)
     iteration = max((iteration for iteration, _ in taken), default=0) + 1
     return iteration, tuple(version_name(last + 1 + slot) for slot in range(candidates))
 
@@ -117,17 +120,12 @@ def publish(workspace: Workspace, history: Sequence[Version]) -> Summary:
 
 
 def needs_recovery(workspace: Workspace, history: Sequence[Version]) -> bool:
-    return not history or stored_history(workspace) != history or is_torn(workspace.events_file)
+    return stored_history(workspace) != history or is_torn(workspace.events_file)
 
 
 def recover(workspace: Workspace, on_event: Listener) -> list[Version]:
     """The history from the versions' own records, with what a kill left stale mended. Needs the lock."""
     history = workspace.history()
-    if not history:
-        raise InputError(
-            f"{workspace.private} has lost its records.",
-            "Restore it from a backup, or start again with `evolver init --force`.",
-        )
     if not _is_json(workspace.summary_file):
         message = "summary.json was missing or damaged, and is rebuilt from the versions' own records."
         on_event(Event(kind="warning", message=message))

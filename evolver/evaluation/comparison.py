@@ -80,7 +80,9 @@ class Race:
             if self.candidate.not_a_mean:
                 return None
             step = decide(self._standings(step.search, step.validation))
-        self.evaluator.measure(self.candidate, list(started.values()))
+        # An interrupted command may have run more, with another seed or against another incumbent.
+        begun = {*started, *(task for task, _ in self.candidate.journal.runs.copy())}
+        self.evaluator.measure(self.candidate, [task for task in self.course.tasks if task.id in begun])
         return step
 
     def _standings(self, search: int, validation: int) -> Standings:

@@ -1,5 +1,6 @@
 """Runs a version on tasks and scores it, doing only what its journal does not hold yet."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -114,9 +115,10 @@ class Evaluator:
     def _ask(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
         require_intact(self.workspace, [SCORER])  # a harness that has just run may have changed its modes
         marks = self.scorer.score(tasks, outputs) if outputs else Marks(outcomes={})
+        self.scheduler.require_open()
         text = encode(marks)
         masked = self.mask.data(text)
-        return marks if masked == text else Marks.model_validate_json(masked)
+        return marks if masked == text else Marks.model_validate(json.loads(masked))
 
     def outputs(self, subject: Subject, tasks: Sequence[Task], repeat: int) -> dict[str, Json]:
         """Of the runs that did not fail."""

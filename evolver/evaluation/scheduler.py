@@ -44,7 +44,7 @@ class Scheduler:
         self.runs_kept = 0
         """Of `runs_left`, for the certificate."""
         self._runs = runs
-        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._changed = threading.Condition()
         self._wanted: dict[tuple[Subject, str, int], _Wanted] = {}
         self._urgent: deque[_Wanted] = deque()
@@ -59,8 +59,7 @@ class Scheduler:
         """Queues those that are not stored yet. Unless urgent, they go only to idle workers."""
         asked = []
         with self._changed:
-            if self._closed:
-                raise CancelledError
+            self.require_open()
             for task, repeat in runs:
                 key = (subject, task.id, repeat)
                 if key in self._wanted or (task.id, repeat) not in subject.journal_of(task.id, repeat).runs:
@@ -80,8 +79,7 @@ class Scheduler:
                 last.watched = True
                 if not (last.ended or self._closed):
                     self._changed.wait(0.25)
-                if self._closed:
-                    raise CancelledError
+                self.require_open()
                 left = [one for one in left if not one.ended]
         for one in asked:
             if one.error:
@@ -97,17 +95,22 @@ class Scheduler:
                     return
                 self._changed.wait(0.05)
 
+    def require_open(self) -> None:
+        """Call before storing a result. The gateway closes after this, under whatever still runs."""
+        if self._closed:
+            raise CancelledError
+
     def close(self) -> None:
-        """From here on nothing is stored, so a run that is killed is not taken for a failure."""
+        """Stores the runs that have ended and no later one, so a killed run is not taken for a failure."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        self._inbox.put(lambda: None)
+        self._inbox.put(None)
         self._thread.join()
 
     def _serve(self) -> None:
-        while not self._closed:
-            self._inbox.get()()
+        while step := self._inbox.get():
+            step()
             while not self._closed and (wanted := self._next()):
                 self._launch(wanted)
 

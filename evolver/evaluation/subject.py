@@ -40,7 +40,9 @@ class Subject:
         return [self.sealed, self.journal] if self.sealed else [self.journal]
 
     def scores(self, failure_score: float) -> dict[str, float]:
-        return {task: score for part in self.journals for task, score in part.scores(failure_score).items()}
+        """A task that its verdict rests on keeps that score, though it is run again later."""
+        sealed = self.sealed.scores(failure_score) if self.sealed else {}
+        return self.journal.scores(failure_score) | sealed
 
     @property
     def not_a_mean(self) -> bool:

@@ -20,7 +20,7 @@ class Tally:
         self._evaluator, self._subject, self._metered = evaluator, subject, metered
         self._journal = subject.journal
         self._scores = subject.journal.scores(evaluator.failure_score)
-        self.runs = [run for _, run in sorted(subject.journal.runs.items())]
+        self.runs = [run for _, run in sorted(subject.journal.runs.copy().items())]  # runs may be landing
 
     def ran(self, split: Split) -> list[Task]:
         return [task for task in self._evaluator.workspace.tasks(split) if (task.id, 0) in self._journal.runs]

@@ -22,12 +22,22 @@ _ENOUGH_FAILURES = 20
 
 
 def score_baseline(session: Session) -> Version:
+    try:
+        return _score(session)
+    except ScorerFault as fault:
+        raise InputError(f"The scorer does not work on the baseline. {fault.message}") from None
+
+
+def _score(session: Session) -> Version:
     started, subject, evaluator = now(), session.subject(BASELINE), session.evaluator
     course = session.course(BASELINE, 0)
     checker = session.checks  # made now, so that a malformed check is refused before any task is paid for
     if isinstance(session.executor, LocalExecutor):
         for warning in session.executor.check_imports(subject.program):
             session.report.warning(warning)
+    # With --jobs there is nothing to measure first, so the other workers need not idle through the trial.
+    wave = course.search[: session.config.run.jobs or 0]
+    session.scheduler.start(subject, [(task, 0) for task in wave], urgent=False)
     first = course.search[:TRIAL_TASKS]
     _measure(session, subject, first, len(course.tasks))
     if _all_failed(subject, first):
@@ -58,10 +68,7 @@ def score_baseline(session: Session) -> Version:
 
 def _measure(session: Session, subject: Subject, tasks: Sequence[Task], of: int) -> None:
     """On the baseline, a scorer that trips is the scorer's fault, whichever output it tripped on."""
-    try:
-        session.evaluator.measure(subject, tasks, of)
-    except ScorerFault as fault:
-        raise InputError(f"The scorer does not work on the baseline. {fault.message}") from None
+    session.evaluator.measure(subject, tasks, of)
     for (task, _), mark in subject.journal.marks.items():
         if isinstance(mark, Failed):
             raise InputError(f"The scorer fails on the baseline's output for task {task}.", mark.error)

@@ -1,7 +1,7 @@
 """The certificate: one version against the baseline, on the test tasks that no proposer has seen."""
 
 from evolver import state
-from evolver.errors import InputError
+from evolver.errors import EvolverError, InputError
 from evolver.evaluation.comparison import pseudo_values
 from evolver.evaluation.evaluator import clusters
 from evolver.evaluation.tally import per_task
@@ -27,17 +27,24 @@ def certify(session: Session, name: str | None = None) -> Certificate:
         return Certificate(version=row.version, confined=session.confined, statement=_nothing(session))
     if row.combined_score is None:
         raise InputError(f"{row.version} was never scored: {row.reason}.", "Certify a version that ran.")
-    looks = workspace.looks()
-    if row.version not in looks.certificates:
-        if row.version not in looks.versions:  # counted first: an interrupted look is a look too
-            looks = looks.model_copy(update={"versions": (*looks.versions, row.version)})
-            workspace.save(looks)
-        session.budget.keep_back(0.0)
-        session.scheduler.runs_kept = 0
-        issued = _examine(session, row, tasks, looks)
-        looks = looks.model_copy(update={"certificates": {**looks.certificates, row.version: issued}})
+    before = looks = workspace.looks()
+    issued = looks.certificates.get(row.version)
+    if issued and issued.checks == dict.fromkeys(session.config.checks, True):
+        return issued  # else only the checks run again: one may be new, or have failed for an outside cause
+    if row.version not in looks.versions:  # counted first: an interrupted look is a look too
+        looks = looks.model_copy(update={"versions": (*looks.versions, row.version)})
         workspace.save(looks)
-    return looks.certificates[row.version]
+    session.budget.keep_back(0.0)
+    session.scheduler.runs_kept = 0
+    session.allow_models_of(row.version)
+    try:
+        issued = _examine(session, row, tasks, looks)
+    except EvolverError:
+        if not session.subject(row.version).journal.runs:  # a cap or an outage let it see nothing
+            workspace.save(before)
+        raise
+    workspace.save(looks.model_copy(update={"certificates": {**looks.certificates, row.version: issued}}))
+    return issued
 
 
 def keep_back(session: Session, contender: PerTask | None = None) -> None:
@@ -71,7 +78,7 @@ def _nothing(session: Session) -> str:
 def _examine(session: Session, row: Version, tasks: list[Task], looks: Looks) -> Certificate:
     evaluator = session.evaluator
     subjects = [session.subject(row.version), session.subject(BASELINE)]
-    checks = run_checks(session, row.version, tasks[:1])
+    checks = run_checks(session, row.version, tasks)  # all, so that one crash fails no smoke check
     for subject in subjects:
         evaluator.start(subject, tasks)
     for subject in subjects:

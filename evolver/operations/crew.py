@@ -36,7 +36,8 @@ def assemble(session: Session, name: str, effort: str, here: Path) -> Crew:
         if effort != "minimal":
             session.report.note("--effort does not apply to the tuner, which writes no code to review.")
         return Crew(TunerProposer(workspace, evolution.seed))
-    model = evolution.proposer_model or config.roles.proposer.model
+    routed = config.roles.proposer
+    model = evolution.proposer_model or (routed.model if routed.agent in (None, name) else None)
     servers = [] if name == "command" else docs_servers(name, session.environ, workspace.project)
     briefer = Briefer(workspace, config, session.tracer, servers)
 

@@ -7,18 +7,44 @@ from pathlib import Path
 from evolver.operations.session import Session
 from evolver.types.history import Version
 from evolver.workspace.files import remove, restore_mode, walk, write_atomic
-from evolver.workspace.programs import EVIDENCE, MAX_BYTES, PROPOSAL, is_litter, read_proposal
+from evolver.workspace.journal import Journal
+from evolver.workspace.programs import (
+    EVOLVERS_OWN,
+    MAX_BYTES,
+    PROPOSAL,
+    is_litter,
+    read_program,
+    read_proposal,
+)
+from evolver.workspace.stored import Candidate
 
 MAX_FILES = 100_000
 _MAX_PROPOSAL_BYTES = 1 << 20
 _BASED_ON = re.compile(r"\A[\s#*_>]*Based on[\s:*_`]+(baseline|v\d+)\b[*_`.]*", re.IGNORECASE)
 
 
-def clean(session: Session, version: str) -> str | None:
+def take_in(session: Session, candidate: Candidate) -> Candidate:
+    """The candidate as its files now stand, without the runs and checks of an earlier draft."""
+    version = candidate.version
+    session.forget(version)
+    Journal(session.workspace, version).discard()
+    broken = _clean(session, version)
+    return candidate.model_copy(
+        update={
+            "digest": read_program(session.workspace.version_dir(version)).digest,
+            "checks": (),
+            "repair": None,
+            "vetted": False,
+            "refusal": ("rejected", broken) if broken else None,
+        }
+    )
+
+
+def _clean(session: Session, version: str) -> str | None:
     """Removes all that may not stay, and returns the rule that the proposer broke, if any."""
     folder = session.workspace.version_dir(version)
     restore_mode(folder)
-    for name in EVIDENCE:
+    for name in EVOLVERS_OWN:
         remove(folder / name)
     for litter in {part for name, _ in walk(folder) for part in (Path(name), *Path(name).parents)}:
         if is_litter(litter.name):

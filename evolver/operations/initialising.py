@@ -19,8 +19,8 @@ from evolver.types.events import Event, Listener
 from evolver.types.history import BASELINE
 from evolver.types.names import file_names
 from evolver.types.tasks import Task
-from evolver.workspace.files import FOLDER, encode, remove, write_atomic, write_json
-from evolver.workspace.folder import UNFINISHED, Workspace
+from evolver.workspace.files import FOLDER, draft_name, encode, remove, write_atomic, write_json
+from evolver.workspace.folder import UNFINISHED, NewerFormat, Workspace
 from evolver.workspace.lock import locked
 from evolver.workspace.manifest import SCORER, TASKS, seal
 from evolver.workspace.opening import open_workspace
@@ -37,9 +37,11 @@ def initialise(
     final, draft = Workspace(project / FOLDER), Workspace(project / UNFINISHED)
     with contextlib.ExitStack() as stack:
         earlier = _earlier(final, stack, force=options.get("force", False))
-        materials = gather(draft, harness, options, brought, earlier.all_tasks if earlier else [], on_event)
+        seen, looks = _seen_and_looks(earlier, on_event)
+        materials = gather(draft, harness, options, brought, seen, on_event)
         with locked(draft, "init"), _removed_if_refused(draft):
             _lay_out(draft, materials, earlier)
+            draft.save(looks)
             with start_session(draft, materials.config, on_event) as session:
                 score_baseline(session)
             if final.root.exists():
@@ -65,10 +67,30 @@ def _earlier(final: Workspace, stack: contextlib.ExitStack, *, force: bool) -> W
             f"{final.root} already holds a history.",
             "Go on with `evolver evolve`, or start again with --force, which moves the old folder aside.",
         )
-    with contextlib.suppress(InputError):  # a damaged folder is what --force is for
+    try:
         open_workspace(final.project)
+    except NewerFormat:
+        raise
+    except InputError:
+        pass  # a damaged folder is what --force is for
     stack.enter_context(locked(final, "init"))
     return final
+
+
+def _seen_and_looks(earlier: Workspace | None, on_event: Listener) -> tuple[list[Task], Looks]:
+    """What was seen outlasts `--force`, as far as the old folder can still tell."""
+    seen: list[Task] = []
+    looks = Looks()
+    try:
+        seen = earlier.all_tasks if earlier else seen
+    except InputError as error:
+        on_event(Event(kind="warning", message=f"{error.message} Tasks seen before may change their split."))
+    try:
+        looks = earlier.looks() if earlier else looks
+    except InputError as error:
+        message = f"{error.message} Looks at the test tasks are counted from the start."
+        on_event(Event(kind="warning", message=message))
+    return seen, Looks(earlier=looks.earlier + len(looks.versions), revealed=looks.revealed)
 
 
 def _lay_out(draft: Workspace, materials: Materials, earlier: Workspace | None) -> None:
@@ -90,7 +112,7 @@ def _lay_out(draft: Workspace, materials: Materials, earlier: Workspace | None) 
     _write_tasks(draft, materials.tasks)
     seal(draft, SCORER)
     seal(draft, TASKS)
-    _inherit(draft, earlier)
+    _inherit_calls(draft, earlier)
     draft.save(materials.origin)  # last: it says that all the above is there
 
 
@@ -104,19 +126,16 @@ def _write_tasks(draft: Workspace, tasks: list[Task]) -> None:
             file.write(encode(task.for_scorer()))
 
 
-def _inherit(draft: Workspace, earlier: Workspace | None) -> None:
-    """What was paid for and what was seen both outlast `--force`."""
+def _inherit_calls(draft: Workspace, earlier: Workspace | None) -> None:
+    """What was paid for outlasts `--force`, and a refusal."""
     kept = draft.project / _KEPT_CACHE
     source = kept if kept.is_dir() else earlier.private if earlier else None
     if source and not draft.cache_file.exists():
         for file in sorted(source.glob(f"{draft.cache_file.name}*"), reverse=True):
-            write_copy = draft.private / f".{file.name}.draft"
+            write_copy = draft.private / draft_name(file.name)
             shutil.copyfile(file, write_copy)
             write_copy.rename(draft.private / file.name)
     remove(kept)
-    if earlier:
-        looks = earlier.looks()
-        draft.save(Looks(earlier=looks.earlier + len(looks.versions), revealed=looks.revealed))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 from evolver import state
 from evolver.operations.session import Session
-from evolver.options import CAPS
+from evolver.options import CAPS, to_flags
 from evolver.types.history import StopReason
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Plan, Round
@@ -16,7 +16,7 @@ def resumed_options(workspace: Workspace, options: Mapping[str, Any]) -> dict[st
     plan = workspace.plan()
     if not plan.active or "iterations" in options:
         return dict(options)
-    earlier = dict(plan.options)
+    earlier = {name: value for name, value in plan.options.items() if name not in CAPS}
     if any(
         options.get(name, earlier.get(name)) != earlier.get(name) for name in ("proposer", "proposer_command")
     ):
@@ -34,10 +34,14 @@ class Planner:
             active=True,
             left=session.config.evolution.max_iterations,
             first_iteration=earlier.first_iteration if earlier.active else first,
-            options={name: value for name, value in options.items() if name not in (*CAPS, "iterations")},
+            options={name: value for name, value in options.items() if name != "iterations"},
             round=earlier.round,
         )
         self._done = 0
+        caps = {name: value for name, value in earlier.options.items() if name in CAPS}
+        if earlier.active and caps and not caps.keys() & options.keys():
+            flags = " ".join(to_flags(caps))
+            session.report.warning(f"The stopped command had {flags}, which does not hold for this one.")
         self._save()
         state.publish(session.workspace, session.history)
 

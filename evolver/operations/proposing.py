@@ -15,9 +15,8 @@ from evolver.types.base import now
 from evolver.types.calls import add_costs
 from evolver.types.history import Authorship
 from evolver.workspace.files import remove, restore_mode
-from evolver.workspace.journal import Journal
 from evolver.workspace.manifest import require_intact
-from evolver.workspace.programs import lay_files, paths_of, read_program, read_proposal
+from evolver.workspace.programs import lay_files, paths_of, read_proposal
 from evolver.workspace.stored import Candidate, Round
 
 T = TypeVar("T")
@@ -75,20 +74,18 @@ def _propose(session: Session, crew: Crew, assignment: Assignment) -> None:
 
 def accept(session: Session, assignment: Assignment, made: Authorship, started: str) -> Candidate:
     """Stores a finished proposal, after which no stop makes it be paid for again."""
-    version, folder = assignment.version, assignment.folder
-    broken = drafts.clean(session, version)
-    Journal(session.workspace, version).discard()
-    proposal = read_proposal(folder)
     candidate = Candidate(
-        version=version,
-        parent=drafts.named_parent(proposal, assignment.history) or assignment.parent,
+        version=assignment.version,
+        parent=assignment.parent,
         iteration=assignment.iteration,
         started_at=started,
         proposer=made,
-        first_digest=read_program(folder).digest,
-        refusal=("rejected", broken) if broken else None,
+        first_digest="",
     )
-    session.workspace.save(candidate)
+    candidate = drafts.take_in(session, candidate)
+    parent = drafts.named_parent(read_proposal(assignment.folder), assignment.history) or assignment.parent
+    candidate = candidate.model_copy(update={"parent": parent, "first_digest": candidate.digest})
+    session.keep(candidate)
     return candidate
 
 

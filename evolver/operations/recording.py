@@ -84,7 +84,8 @@ def _write_evidence(
     session: Session, tally: Tally, row: Version, checks: Sequence[CheckResult], *, scored: bool
 ) -> None:
     folder = session.workspace.version_dir(row.version)
-    free = session.config.run.gateway and "judge" not in session.budget.spent()
+    paid_roles = {*session.budget.spent(), *session.workspace.spend().roles}
+    free = session.config.run.gateway and "judge" not in paid_roles
     validation = tally.validation() if scored else None
     scores = {
         "version": row.version,

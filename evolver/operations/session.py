@@ -19,7 +19,7 @@ from evolver.evaluation.comparison import Course
 from evolver.evaluation.concurrency import choose_jobs, first_jobs, local_capacity
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.local import LocalExecutor
-from evolver.evaluation.scheduler import Scheduler
+from evolver.evaluation.scheduler import Scheduler, refusal_error
 from evolver.evaluation.subject import Subject
 from evolver.evaluation.task_runs import TaskRuns
 from evolver.gateway.budget import Budget
@@ -41,7 +41,7 @@ from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 from evolver.workspace.lock import locked
 from evolver.workspace.manifest import SCORER, TASKS, require_intact
-from evolver.workspace.stored import Record
+from evolver.workspace.stored import Candidate, Record
 
 if TYPE_CHECKING:
     from evolver.evaluation.ray_executor import RayExecutor
@@ -64,6 +64,8 @@ class Session:
         stack.callback(self.report.save_spend)
         self.tracer = stack.enter_context(Tracer(config.eval.langsmith, self.environ, self.report.warning))
         self._subjects: dict[str, Subject] = {}
+        self._more_models = set(config.run.allow_models)
+        self._courses: dict[str, Course] = {}
         self.certifies = False
         """Whether the command will end with a certificate, which its caps must leave room for."""
         self._start(stack)
@@ -144,8 +146,12 @@ class Session:
 
     @contextlib.contextmanager
     def _check_env(self) -> Iterator[Mapping[str, str]]:
+        """A check that meets an outage or the cap has neither passed nor failed."""
         with self.gateway.open("harness", models=self.allowed_models) as ticket:
             yield ticket.env
+            refusal = ticket.close().refusal
+        if refusal and refusal.kind != "model":
+            raise refusal_error(refusal.model_copy(update={"message": self.mask.text(refusal.message)}))
 
     @property
     def confined(self) -> bool:
@@ -162,26 +168,40 @@ class Session:
     @property
     def allowed_models(self) -> frozenset[str] | None:
         known = self.records[0].models if self.records else None
-        return None if known is None else frozenset((*known, *self.config.run.allow_models))
+        return None if known is None else frozenset((*known, *self._more_models))
+
+    def models_of(self, version: str) -> frozenset[str]:
+        """That a finished version was seen to call."""
+        return frozenset(next(one.models or () for one in self.records if one.row.version == version))
+
+    def allow_models_of(self, version: str) -> None:
+        """`--allow-model` holds for one command, and a version that it let in is tested in a later one."""
+        self._more_models |= self.models_of(version)
+        self.forget(version)
+
+    def keep(self, candidate: Candidate) -> None:
+        """Not after Ctrl-C: a proposer or check that ran on as the gateway closed did not run true."""
+        self.scheduler.require_open()
+        self.workspace.save(candidate)
 
     def subject(self, version: str) -> Subject:
         """The same object until `forget`, so that runs started for it earlier are found again."""
         if version not in self._subjects:
             models = None if version == BASELINE else self.allowed_models
-            self._subjects[version] = Subject.load(self.workspace, version, models)
+            self._subjects.setdefault(version, Subject.load(self.workspace, version, models))
         return self._subjects[version]
 
     def course(self, version: str, iteration: int) -> Course:
         """Balanced on the best version from before the iteration, so that no sibling's verdict moves it."""
-        past = [row for row in self.history if row.iteration < iteration]
-        known = (
-            Journal(self.workspace, state.best(past).version).scores(self.evaluator.failure_score)
-            if past
-            else {}
-        )
-        return Course.of(self.evaluator, version, self.config.evolution.seed, known)
+        if version not in self._courses:
+            known = {}
+            if past := [row for row in self.history if row.iteration < iteration]:
+                known = Journal(self.workspace, state.best(past).version).scores(self.evaluator.failure_score)
+            self._courses[version] = Course.of(self.evaluator, version, self.config.evolution.seed, known)
+        return self._courses[version]
 
     def forget(self, version: str) -> None:
+        self._courses.pop(version, None)
         if subject := self._subjects.pop(version, None):
             self.executor.release(subject.program)
 

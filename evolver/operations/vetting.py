@@ -42,9 +42,21 @@ class Vetting:
     assignment: Assignment
 
     def vet(self, candidate: Candidate) -> Candidate:
+        candidate = self._take_in_edits(candidate)
         while not (candidate.vetted or candidate.refusal):
             candidate = self._repair(candidate) if candidate.repair else self._examine(candidate)
-            self.session.workspace.save(candidate)
+            self.session.keep(candidate)
+        return candidate
+
+    def _take_in_edits(self, candidate: Candidate) -> Candidate:
+        """No manifest covers a version before its verdict, and runs of other code are not its runs."""
+        session, subject = self.session, self.session.subject(candidate.version)
+        if candidate.repair or candidate.digest in ("", subject.program.digest):
+            return candidate
+        session.report.warning(f"{candidate.version} was changed before its verdict, so it starts again.")
+        spent = candidate.discarded_runs + len(subject.journal.runs)
+        candidate = drafts.take_in(session, candidate.model_copy(update={"discarded_runs": spent}))
+        session.keep(candidate)
         return candidate
 
     def _examine(self, candidate: Candidate) -> Candidate:
@@ -94,24 +106,18 @@ class Vetting:
         return self.session.workspace.private / "pending" / f"{directive.version}.draft-{directive.round}"
 
     def _repair(self, candidate: Candidate) -> Candidate:
-        session, version, directive = self.session, candidate.version, candidate.repair
+        directive = candidate.repair
         assert directive
         kept = self._kept_draft(directive)
-        session.forget(version)
-        Journal(session.workspace, version).discard()
         lay_files({name: kept / name for name, _ in walk(kept)}, self.assignment.folder)
         made = None
         if self.crew and self.crew.proposer.can_repair:  # the run may have resumed with another proposer
             made = self.crew.proposer.propose(
                 replace(self.assignment, parent=candidate.parent, repair=directive)
             )
-        broken = drafts.clean(session, version)
         cost = add_costs([candidate.proposer.cost_usd, made.cost_usd if made else 0.0])
         author = candidate.proposer.model_copy(update={"repairs": directive.round, "cost_usd": cost})
-        refusal = ("rejected", broken) if broken else None
-        return candidate.model_copy(
-            update={"repair": None, "proposer": author, "checks": (), "refusal": refusal}
-        )
+        return drafts.take_in(self.session, candidate.model_copy(update={"proposer": author}))
 
     def _review(self, candidate: Candidate) -> Candidate:
         """A reviewer can only ask for a repair, so it is not asked once no round is left."""
@@ -131,7 +137,7 @@ class Vetting:
         if objection:
             asked = CheckResult(name="review", passed=False, output=objection)
             return self._answer(candidate, Problem("rejected", f"the reviewer says: {objection}", [asked]))
-        self.session.workspace.save(candidate)
+        self.session.keep(candidate)
         return candidate
 
     def _trial_tasks(self, candidate: Candidate) -> list[Task]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import shutil
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from evolver.sandbox.box import Command, Sandbox
 from evolver.types.calls import Usage
 from evolver.types.history import Authorship
 from evolver.workspace.files import encode
+
+_BETWEEN_PATHS = re.compile(r"""[\s='"(),;<>|&]""")
 
 
 @dataclass
@@ -64,8 +67,10 @@ class CommandProposer:
         )
 
     def _named_files(self) -> list[Path]:
-        """Naming the tasks does not open them."""
-        named = [Path(word).resolve() for word in self.words if os.path.isabs(word) and os.path.exists(word)]
+        """Also inside a word, as in `--from=FILE` or `sh -c LINE`. Naming the tasks does not open them."""
+        whole = [word for word in self.words if os.path.exists(word)]
+        inner = [part for word in self.words for part in _BETWEEN_PATHS.split(word) if os.path.isfile(part)]
+        named = [Path(name).resolve() for name in (*whole, *inner) if os.path.isabs(name)]
         return [path for path in named if not any(map(path.is_relative_to, self.sandbox.hidden))]
 
 

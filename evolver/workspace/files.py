@@ -18,6 +18,7 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 FOLDER = ".harness-evolver"
+RESTORE = "Restore it from a backup, or start again with `evolver init --force`."
 
 
 def encode(value: Json, indent: int | None = None) -> bytes:
@@ -27,9 +28,14 @@ def encode(value: Json, indent: int | None = None) -> bytes:
     return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace") + b"\n"
 
 
+def draft_name(name: str) -> str:
+    """Of a file while it is written. A kill can leave one."""
+    return f".{name}.draft"
+
+
 def write_atomic(path: Path, data: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(draft_name(path.name))
 
     def write() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,14 +60,20 @@ def read_bytes(path: Path) -> bytes:
     return reclaiming(path, path.read_bytes)
 
 
-def read_model(path: Path, model: type[M]) -> M:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Around code that takes a stored file's shape for granted."""
     try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing.", RESTORE) from None
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged.", RESTORE) from None
+
+
+def read_model(path: Path, model: type[M]) -> M:
+    with reading(path):
         return model.model_validate(json.loads(read_bytes(path)))
-    except (ValueError, RecursionError, FileNotFoundError) as error:
-        problem = "is missing" if isinstance(error, FileNotFoundError) else "is damaged"
-        raise InputError(
-            f"{path} {problem}.", "Restore it from a backup, or start again with `evolver init --force`."
-        ) from None
 
 
 def append(path: Path, line: bytes) -> int:
@@ -98,7 +110,7 @@ def read_log(path: Path) -> Iterator[Json]:
     """The whole lines of a JSONL log. A torn line was never committed, so it is passed over."""
     with contextlib.suppress(FileNotFoundError), reclaiming(path, lambda: open(path, "rb")) as file:
         for line in file:
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, RecursionError):
                 yield json.loads(line)
 
 

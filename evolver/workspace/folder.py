@@ -12,7 +12,7 @@ from evolver.errors import InputError
 from evolver.types.history import BASELINE, FORMAT, Version
 from evolver.types.names import file_names
 from evolver.types.tasks import Split, Task
-from evolver.workspace.files import FOLDER, M, read_bytes, read_log, read_model, write_json
+from evolver.workspace.files import FOLDER, RESTORE, M, read_bytes, read_log, read_model, reading, write_json
 from evolver.workspace.stored import Candidate, Looks, Origin, Plan, Record, Spend
 
 UNFINISHED = f"{FOLDER}.unfinished"
@@ -64,9 +64,7 @@ class Workspace:
         try:
             stored = json.loads(read_bytes(self.config_file))
         except FileNotFoundError:
-            raise InputError(
-                f"{self.config_file} is missing.", "Restore it, or start again with `evolver init --force`."
-            ) from None
+            raise InputError(f"{self.config_file} is missing.", RESTORE) from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self.config_file} is not JSON: {error}.", "Correct it there.") from None
         if not isinstance(stored, dict):
@@ -88,7 +86,8 @@ class Workspace:
 
     @cached_property
     def all_tasks(self) -> list[Task]:
-        return [Task.model_validate(line) for line in read_log(self.tasks_file)]
+        with reading(self.tasks_file):
+            return [Task.model_validate(line) for line in read_log(self.tasks_file)]
 
     def tasks(self, split: Split) -> list[Task]:
         return [task for task in self.all_tasks if task.split == split]
@@ -101,8 +100,12 @@ class Workspace:
         return self.private / "records" / f"{version}.json"
 
     def records(self) -> list[Record]:
-        """Finished versions, in the order of their verdicts."""
-        return sorted(self._read_all("records", Record), key=lambda record: record.sequence)
+        """Finished versions, in the order of their verdicts. Only an unfinished `init` has none."""
+        records = sorted(self._read_all("records", Record), key=lambda record: record.sequence)
+        in_order = all(record.sequence == place for place, record in enumerate(records))
+        if not in_order or not (records or self.root.name == UNFINISHED):
+            raise InputError(f"{self.private / 'records'} has lost records.", RESTORE)
+        return records
 
     def history(self) -> list[Version]:
         return [record.row for record in self.records()]
@@ -139,17 +142,28 @@ class Workspace:
         write_json(path, value)
 
     def _read_all(self, folder: str, model: type[M]) -> list[M]:
-        return [read_model(path, model) for path in (self.private / folder).glob("*.json")]
+        found = []
+        for path in (self.private / folder).glob("*.json"):
+            try:
+                found.append(read_model(path, model))
+            except InputError:
+                if path.exists():  # else the running command has just removed it
+                    raise
+        return found
 
     def _read_or_new(self, name: str, model: type[M]) -> M:
         path = self.private / name
         return read_model(path, model) if path.exists() else model()
 
 
+class NewerFormat(InputError):
+    """A later release wrote the folder."""
+
+
 def refuse_newer(path: Path, stored: Mapping[str, Any]) -> None:
     found = stored.get("format", FORMAT)
     if isinstance(found, int | float) and found > FORMAT:
-        raise InputError(
+        raise NewerFormat(
             f"{path} has format {found}, and this evolver reads formats up to {FORMAT}.",
             "Upgrade evolver. Nothing was changed.",
         )

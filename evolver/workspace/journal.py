@@ -10,7 +10,7 @@ from pydantic import Field
 from evolver.types.base import Frozen, Json
 from evolver.types.calls import Usage
 from evolver.types.tasks import Failed, Scored, Split
-from evolver.workspace.files import append, encode, read_log, remove
+from evolver.workspace.files import append, encode, read_log, reading, remove
 from evolver.workspace.folder import Workspace
 
 Key: TypeAlias = tuple[str, int]
@@ -72,9 +72,10 @@ class Journal:
         self.batches: list[Batch] = []
         self.pooled: dict[Split, Pooled] = {}
         self._lock = threading.Lock()
-        for line in read_log(self.file):
-            for kind, fields in line.items():
-                self._keep(_LINES[kind].model_validate(fields))
+        with reading(self.file):
+            for line in read_log(self.file):
+                for kind, fields in line.items():
+                    self._keep(_LINES[kind].model_validate(fields))
 
     def add(self, entry: TaskRun | Batch | Pooled) -> None:
         if isinstance(entry, TaskRun):

@@ -128,6 +128,8 @@ def _rows(workspace: Workspace, history: list[Json], notes_file: Path) -> list[V
             hypothesis=(notes.get(name) or read_proposal(workspace.version_dir(name))).strip(),
             regression=parent is not None and score < (parent.combined_score or 0.0),
         )
+    if next(iter(rows), None) != BASELINE:
+        raise ValueError("the history does not start with the baseline")
     return list(rows.values())
 
 
@@ -142,7 +144,8 @@ def _import_runs(workspace: Workspace, version: str, tasks: list[Task]) -> int:
         entry = entry if isinstance(entry, dict) else {"score": entry}
         score = entry.get("score")
         if isinstance(score, int | float) and math.isfinite(score):
-            journal.add(TaskRun(task=task.id, ms=times.get(task.id, 0.0)))
+            ms = times.get(task.id)
+            journal.add(TaskRun(task=task.id, ms=ms if isinstance(ms, int | float) else 0.0))
             marks[task.id] = Scored(score=score, feedback={k: v for k, v in entry.items() if k != "score"})
     if marks:
         journal.add(Batch(marks=marks))

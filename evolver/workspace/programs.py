@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from evolver.types.runs import Program
-from evolver.workspace.files import read_bytes, reclaiming, remove, walk
+from evolver.workspace.files import draft_name, read_bytes, reclaiming, remove, walk
 
 PROPOSAL = "proposal.md"
-EVIDENCE = ("scores.json", "traces")
-RESERVED = (PROPOSAL, *EVIDENCE)
+EVOLVERS_OWN = ("scores.json", "traces", draft_name("scores.json"), draft_name(PROPOSAL))
+RESERVED = (PROPOSAL, *EVOLVERS_OWN)
 LITTER = ("__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 MAX_BYTES = 200 << 20
 

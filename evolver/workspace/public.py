@@ -52,9 +52,10 @@ def search_runs(workspace: Workspace, version: str) -> list[SearchRun]:
             input=tasks[name].get("input"),
             expected=tasks[name].get("expected"),
             score=entry["score"] if isinstance(entry.get("score"), int | float) else None,
-            error=entry.get("error") if entry.get("status") == "failed" else None,
+            error=str(entry.get("error")) if entry.get("status") == "failed" else None,
             feedback={key: value for key, value in entry.items() if key not in TaskScore.model_fields},
-            folder=folder / entry.get("trace", f"traces/{name}"),  # 0.1 named a trace by its task's id
+            # 0.1 named a trace by its task's id, and its fields were all the scorer's.
+            folder=folder / (trace if isinstance(trace := entry.get("trace"), str) else f"traces/{name}"),
         )
         for name, entry in (per_task.items() if isinstance(per_task, dict) else ())
         if name in tasks and isinstance(entry, dict)

@@ -70,6 +70,8 @@ class Candidate(Frozen):
     proposer: Authorship
     first_digest: str
     """Of its files as first proposed, before any repair."""
+    digest: str = ""
+    """Of the files that its checks and stored runs rest on."""
     checks: tuple[CheckResult, ...] = ()
     reviewed: tuple[str, ...] = ()
     """The digests of the drafts that a reviewer has read."""

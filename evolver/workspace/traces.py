@@ -16,7 +16,7 @@ from evolver.types.base import Frozen, Json
 from evolver.types.calls import ModelCall
 from evolver.types.runs import Execution
 from evolver.types.tasks import Task
-from evolver.workspace.files import append, encode, read_bytes, read_log, reclaiming, remove
+from evolver.workspace.files import append, encode, read_bytes, read_log, reading, reclaiming, remove
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal, TaskRun
 
@@ -106,6 +106,6 @@ def read_trace(workspace: Workspace, journal: Journal, run: TaskRun) -> Trace:
 
 
 def _read_line(path: Path, offset: int) -> Json:
-    with reclaiming(path, lambda: open(path, "rb")) as file:
+    with reading(path), reclaiming(path, lambda: open(path, "rb")) as file:
         file.seek(offset)
         return json.loads(file.readline())

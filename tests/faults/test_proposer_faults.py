@@ -7,7 +7,7 @@ from evolver.types.history import Version
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Record
 from tests.support.confinement import needs_landlock
-from tests.support.project import Project
+from tests.support.project import Project, harness
 
 pytestmark = pytest.mark.slow
 
@@ -125,3 +125,10 @@ def test_limit_a_proposer_that_leaves_ten_times_the_size_is_rejected(project):
     project.run("evolve", "--iterations=1", *project.proposer('open("big", "w").truncate(2000 << 20)'))
     assert "limit of 200 MB" in project.summary["history"][1]["reason"]
     assert not (project.root / "harnesses/v001/big").exists()
+
+
+def test_a_file_that_is_named_inside_a_word_of_the_command_is_readable(project):
+    (project.folder / "better.py").write_text(harness("True"))
+    command = f"sh -c 'cp {project.folder}/better.py harness.py; mkdir .scores.json.draft'"
+    project.run("evolve", "--iterations=1", "--proposer-command", command)
+    assert project.verdicts == ["promoted"]

@@ -9,10 +9,12 @@ import subprocess
 import psutil
 import pytest
 
+from evolver.conformance.server import Reply, ScriptedServer
 from tests.support.cli import EVOLVER
 from tests.support.confinement import alive, needs_linux, wait_until
+from tests.support.model_project import asking, parity
 from tests.support.needs import program
-from tests.support.project import Project, task_lines
+from tests.support.project import Project, harness, task_lines
 from tests.support.tally import Tally
 
 pytestmark = pytest.mark.slow
@@ -203,3 +205,31 @@ def test_r11_scores_and_traces_that_a_user_or_proposer_brings_are_no_evidence(tm
     assert [row["combined_score"] for row in project.summary["history"]] == [0.5, 0.2]
     assert json.loads((version / "scores.json").read_text())["combined_score"] == 0.2
     assert not (version / "traces" / "planted").exists()
+
+
+def test_r1_a_race_that_resumes_in_another_order_scores_all_that_it_ran(tmp_path):
+    project = Project.write(tmp_path, tasks=100, right="True").init()
+    project.run("evolve", "--iterations=1", "--max-task-runs=15", *project.proposer('harness("False")'))
+    row = project.json("evolve", "--seed=1")["history"][1]
+    assert (row["verdict"], row["combined_score"]) == ("not_better", 0.0)
+
+
+@pytest.mark.parametrize(("name", "score"), [("harness.py", 0.0), (".scores.json.draft", 1.0)])
+def test_r1_runs_are_kept_only_while_their_candidate_is_unchanged(tmp_path, name, score):
+    project = Project.write(tmp_path).init()
+    project.run("evolve", "--iterations=1", "--max-task-runs=8", *project.proposer('harness("True")'))
+    (project.root / "harnesses/v001" / name).write_text(harness("False"))
+    row = project.json("evolve")["history"][1]
+    assert (row["combined_score"], row["task_runs"]) == (score, 10 if score else 18)
+
+
+def test_a_check_that_meets_a_provider_fault_rejects_nothing(tmp_path):
+    project = Project.write(tmp_path)
+    (tmp_path / "probe.py").write_text("import json, os\n" + asking('assert ask("1") == "odd"'))
+    with ScriptedServer(parity) as model:
+        check = f"--check=probe=python3 {tmp_path}/probe.py"
+        project.init(check, "--read=probe.py", "--allow-model=small", env=model.env())
+        with ScriptedServer(lambda asked: Reply("no", status=401)) as refusing:
+            project.submit("True", env=refusing.env(), code=3)
+        assert project.submit("True", env=model.env())["checks"] == {"probe": True}
+    assert project.verdicts == ["promoted"]
