@@ -20,11 +20,11 @@ def command(project: bool, uninstall: bool, as_json: bool) -> None:
     files = plugin.uninstall(folder) if uninstall else plugin.install(folder)
     if as_json:
         paths = [str(file) for file in files]
-        return terminal.print_json({"folder": str(folder), "removed" if uninstall else "installed": paths})
+        terminal.print_json({"folder": str(folder), "removed" if uninstall else "installed": paths})
+        return
     for file in files:
         terminal.say(f"{'Removed' if uninstall else 'Installed'} {file}")
     if not files:
         terminal.say(f"Nothing of evolver's is installed in {folder}.")
     if not uninstall:
         terminal.next_step("start Claude Code in your project, and type /harness-evolve-init")
-    return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evolver.scoring.builtin import text_of
 from evolver.scoring.judge import Judge, instructions, mark_each
+from evolver.scoring.spot import is_number
 from evolver.tasks.fields import plain
 from evolver.types.base import Json
 from evolver.types.tasks import Failed, Marks, Scored, Task, TaskOutcome
@@ -40,7 +41,7 @@ class RubricScorer:
 
 def _read_grade(value: Json) -> Scored | None:
     score = value.get("score") if isinstance(value, dict) else None
-    if isinstance(score, bool) or not isinstance(score, int | float) or not 0 <= score <= 1:
+    if not is_number(score) or not 0 <= score <= 1:
         return None
     return Scored(
         score=score, feedback={"explanation": text_of(value.get("explanation") or "The judge gave none.")}

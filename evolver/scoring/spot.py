@@ -4,7 +4,7 @@ import difflib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from evolver.errors import InputError
 from evolver.types.base import Json
@@ -58,8 +58,7 @@ class Spot:
 
     def number(self) -> float:
         if is_number(self.value):
-            number: float = self.value
-            return number
+            return self.value
         raise self.expected("a number", "Write a plain number, without quotes or a unit.")
 
     def positive(self) -> float:
@@ -110,7 +109,7 @@ class Spot:
         return self.fields([key])[key] if isinstance(self.value, dict) else self
 
 
-def is_number(value: Json) -> bool:
+def is_number(value: Json) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 

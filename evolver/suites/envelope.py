@@ -3,7 +3,6 @@
 import hashlib
 import json
 import uuid
-from importlib.metadata import version
 
 from evolver.errors import InputError
 from evolver.scoring.assertions import AssertionResult
@@ -13,6 +12,7 @@ from evolver.suites.reference import expected_calls, made_calls, metrics, wire_f
 from evolver.suites.report import CellReport, Graded, GradingReport, Repetition, SuiteReport
 from evolver.suites.view import View
 from evolver.types.base import Json
+from evolver.version import __version__
 
 _SCHEMA = "1.0"
 _PAIRED = {
@@ -51,7 +51,7 @@ def build_envelope(
         startedAt=report.started_at.isoformat(),
         durationMs=report.duration_ms,
         suite=_suite(suite) if suite else None,
-        harness={"adapter": report.adapter, "frameworkVersion": f"evolver {version('evolver')}"},
+        harness={"adapter": report.adapter, "frameworkVersion": f"evolver {__version__}"},
         summary=_present(
             cellsTotal=len(cells),
             cellsPassed=sum(cell.passed for cell in report.cells),

@@ -14,11 +14,11 @@ from evolver.errors import InputError
 from evolver.gateway.budget import Budget
 from evolver.gateway.gateway import Gateway
 from evolver.sandbox.box import Sandbox
-from evolver.scoring.judge import Judge, judge_route, pick_judge
+from evolver.scoring.judge import Judge, judge_route, mark_each, pick_judge
 from evolver.scoring.rubric import MAX_OUTPUT_CHARS, RubricScorer
 from evolver.scoring.table import make_scorer
 from evolver.types.agents import Trajectory
-from evolver.types.tasks import Task
+from evolver.types.tasks import Scored, Task, Unscored
 from tests.support.agents import AGENTS, MODELS, agent_env
 
 TASK = Task(id="secret-id", input="Greet me.", expected="Hello", split="test")
@@ -121,6 +121,18 @@ def test_an_outage_leaves_all_unscored_after_one_call(stop, cause):
     agent = Replying(stop=stop)
     marks = agent.score(tasks=[Task(id=str(n), input="q") for n in range(5)])
     assert ([mark.cause for mark in marks], len(agent.requests)) == ([cause] * 5, 1)
+
+
+def test_an_outage_does_not_hold_up_a_task_that_needs_no_judge():
+    def mark(task, output):
+        asked.append(task.id)
+        return Scored(score=1) if task.id == "plain" else Unscored(cause="provider", error="down")
+
+    asked, outputs = [], dict.fromkeys(["first", "second", "plain"], "Hi")
+    tasks = [Task(id=id_, input="q") for id_ in outputs]
+    marks = mark_each(tasks, outputs, mark, 1, needs_judge=lambda task: task.id != "plain")
+    assert [outcome.status for outcome in marks.outcomes.values()] == ["unscored", "unscored", "scored"]
+    assert asked == ["first", "plain"]
 
 
 def test_a_task_s_own_rubric_wins():

@@ -14,6 +14,13 @@ from tests.support.suites import KEY, case, run_stand_in, stand_in, write_suite
 pytestmark = pytest.mark.slow
 
 
+def test_a_run_loads_no_numpy(tmp_path):
+    write_suite(tmp_path, [case("Read")], defaultConfig=stand_in(tmp_path))
+    loaded = evolver(tmp_path, "suite", "run", ".", env={**KEY, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "evolver.selection.rates" in loaded
+    assert "numpy" not in loaded
+
+
 def test_thresholds_intervals_and_crashes_decide_each_cell(tmp_path):
     cases = [
         case("Read Read Read Read Bash", {"called": "Read", "threshold": 0.8}, id="enough"),
