@@ -129,7 +129,9 @@ def test_the_python_api_does_the_commands_jobs(tmp_path):
     assert len(evolver.traces(flipped="baseline", folder=tmp_path)) == 18
     assert "+output" in evolver.diff(folder=tmp_path)
     assert evolver.report(folder=tmp_path).exists()
+    assert evolver.apply(dry_run=True, folder=tmp_path).action == "dry_run"
     assert evolver.apply(folder=tmp_path).action == "applied"
+    assert evolver.apply(undo=True, dry_run=True, folder=tmp_path).action == "dry_run"
     with pytest.raises(evolver.EvolverError, match="no version v9"):
         evolver.diff("v9", folder=tmp_path)
     with pytest.raises(TypeError, match="iteration"):
