@@ -20,7 +20,7 @@ def command(version: str | None, progress: str, as_json: bool, **options: Any) -
     """
     from evolver import api
 
-    with show_progress(progress) as on_event:
+    with terminal.resumable(), show_progress(progress) as on_event:
         certificate = api.certify(version, on_event=on_event, **given(options))
     if as_json:
         terminal.print_json(certificate)

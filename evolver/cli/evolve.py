@@ -8,8 +8,8 @@ from evolver.cli import summary, terminal
 from evolver.cli.flags import given, run_flags
 from evolver.cli.progress import show_progress
 from evolver.config import Effort
-from evolver.errors import OutsideError
 from evolver.reports.status import Status
+from evolver.wording import counted, dollars
 
 if TYPE_CHECKING:
     from evolver.operations.forecasting import Forecast
@@ -18,7 +18,7 @@ _STOPS = {
     "iterations": "all iterations are done",
     "stagnation": "the last iterations brought no gain (--stagnation 0 turns this stop off)",
     "target": "the target score is reached",
-    "budget": "the budget is spent",
+    "budget": "the cap on dollars or task runs is reached",
     "exhausted": "the proposer has nothing new",
 }
 
@@ -61,15 +61,8 @@ def command(dry_run: bool, progress: str, as_json: bool, **options: Any) -> None
         terminal.print_json(forecast) if as_json else _show_forecast(forecast)
         return
     cap = " Give --budget again: a cap holds for one command." if options["budget"] is not None else ""
-    resume = f"All that was finished is saved. To resume, run `evolver evolve`.{cap}"
-    try:
-        with show_progress(progress) as on_event:
-            status = api.evolve(on_event=on_event, **given(options))
-    except KeyboardInterrupt as stop:
-        stop.add_note(resume)
-        raise
-    except OutsideError as error:
-        raise OutsideError(error.message, f"{error.hint}\n{resume}".strip()) from None
+    with terminal.resumable(f"run `evolver evolve`.{cap}"), show_progress(progress) as on_event:
+        status = api.evolve(on_event=on_event, **given(options))
     if as_json:
         terminal.print_json(status)
         return
@@ -90,12 +83,11 @@ def show_outcome(status: Status) -> None:
 
 def _show_forecast(forecast: "Forecast") -> None:
     runs, cost, seconds = forecast.task_runs, forecast.cost_usd, forecast.seconds
-    terminal.say(
-        f"{forecast.iterations} iterations with {forecast.proposer}, up to {forecast.candidates} candidates:"
-    )
+    iterations, candidates = counted(forecast.iterations, "iteration"), forecast.candidates
+    terminal.say(f"{iterations} with {forecast.proposer}, up to {counted(candidates, 'candidate')}:")
     terminal.say(f"  task runs  {runs.low:,} to {runs.high:,}")
-    dollars = f"{terminal.dollars(cost.low)} to {terminal.dollars(cost.high)}" if cost else "unknown"
-    terminal.say(f"  cost       {dollars}")
+    usd = f"{dollars(cost.low)} to {dollars(cost.high)}" if cost else "unknown"
+    terminal.say(f"  cost       {usd}")
     terminal.say(f"  time       {terminal.duration(seconds.low)} to {terminal.duration(seconds.high)}")
     for note in forecast.notes:
         terminal.say(note)

@@ -84,7 +84,7 @@ def command(harness: str, progress: str, as_json: bool, **options: Any) -> None:
     """Copy a harness, a scorer and tasks into .harness-evolver/, and score the baseline."""
     from evolver import api, state
 
-    with show_progress(progress) as on_event:
+    with terminal.resumable(), show_progress(progress) as on_event:
         status = api.init(harness, on_event=on_event, **given(options))
     if as_json:
         terminal.print_json(status)

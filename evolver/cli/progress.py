@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from evolver.cli.terminal import dollars, duration, safe, say
+from evolver.cli.terminal import duration, safe, say
 from evolver.types.events import Event, Listener
+from evolver.wording import dollars
 from evolver.workspace.files import encode
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ import click
 
 from evolver.cli import terminal
 from evolver.cli.flags import json_flag
+from evolver.wording import dollars
 
 _HEAD = ("Agent", "Model", "Effort", "Valid at first try", "Promoted", "Gain", "Cost", "Gain a dollar")
 
@@ -35,7 +36,7 @@ def command(folders: tuple[Path, ...], as_json: bool) -> None:
             f"{each.valid_first_try_rate:.0%} ({each.valid_first_try}/{each.candidates})",
             f"{each.promotion_rate:.0%} ({each.promoted}/{each.candidates})",
             f"{each.gain:+.3f}",
-            terminal.dollars(each.cost_usd),
+            dollars(each.cost_usd),
             "-" if each.gain_per_usd is None else f"{each.gain_per_usd:+.3f}",
         )
         for each in found

@@ -20,7 +20,7 @@ def command(path: str, parent: str | None, progress: str, as_json: bool, **optio
     """
     from evolver import api, state
 
-    with show_progress(progress) as on_event:
+    with terminal.resumable(), show_progress(progress) as on_event:
         row = api.submit(path, parent=parent, on_event=on_event, **given(options))
     if as_json:
         terminal.print_json(row)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from evolver import state
-from evolver.cli.terminal import dollars, say, table
+from evolver.cli.terminal import say, table
 from evolver.reports.status import Status
 from evolver.types.history import BASELINE, Certificate, Version
+from evolver.wording import dollars
 
 _COLORS = {"promoted": "green", "invalid": "yellow", "rejected": "yellow"}
 

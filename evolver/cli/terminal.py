@@ -1,14 +1,15 @@
 """Prints results to stdout and errors to stderr. Users' text stays text."""
 
+import contextlib
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import click
 
-from evolver.errors import EvolverError
+from evolver.errors import BudgetSpent, EvolverError, OutsideError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,10 +51,17 @@ def fail(error: EvolverError, *, as_json: bool, code: int | None = None) -> NoRe
     sys.exit(code)
 
 
-def dollars(usd: float | None) -> str:
-    if usd is None:
-        return "unknown"
-    return f"${usd:,.2f}" if usd == 0 or usd >= 0.1 else f"${usd:.4f}"
+@contextlib.contextmanager
+def resumable(how: str = "run the same command again.") -> Iterator[None]:
+    """Ends the message of each stop that loses nothing with the way on."""
+    advice = f"All that was finished is saved. To resume, {how}"
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        stop.add_note(advice)
+        raise
+    except (OutsideError, BudgetSpent) as error:
+        raise OutsideError(error.message, f"{error.hint}\n{advice}".strip()) from None
 
 
 def duration(seconds: float) -> str:

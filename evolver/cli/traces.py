@@ -1,6 +1,5 @@
 """`evolver traces`."""
 
-import json
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from evolver.cli import terminal
 from evolver.cli.flags import json_flag
 from evolver.cli.terminal import say
 from evolver.state import show_score
+from evolver.wording import counted, json_text
 
 if TYPE_CHECKING:
     from evolver.reports.traces import TaskTrace
@@ -43,7 +43,7 @@ def command(version: str | None, limit: int, as_json: bool, **conditions: Any) -
     flips = [(trace.score or 0.0) > (trace.before.score or 0.0) for trace in found if trace.before]
     split = f": {sum(flips)} better and {flips.count(False)} worse" if flips else ""
     cut = f", of which the first {limit} are shown (--limit 0 shows all)" if 0 < limit < len(found) else ""
-    say(f"{len(found)} task{'s' * (len(found) != 1)} of {found[0].version}{split}{cut}.")
+    say(f"{counted(len(found), 'task')} of {found[0].version}{split}{cut}.")
     if conditions["failed"]:
         _show_kinds(found)
     terminal.next_step(f"`evolver traces {found[0].version} --task ID` shows one in full.")
@@ -64,7 +64,7 @@ def _show_kinds(misses: "list[TaskTrace]") -> None:
 
 def _show(trace: "TaskTrace", *, whole: bool) -> None:
     def line(label: str, value: Any) -> None:
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = json_text(value)
         if not whole:
             text = " ".join(text.split())
             text = text if len(text) <= _WIDTH else f"{text[: _WIDTH // 2]} … {text[-_WIDTH // 2 :]}"

@@ -94,7 +94,7 @@ def _examine(session: Session, row: Version, tasks: list[Task], looks: Looks) ->
     look = looks.earlier + looks.versions.index(row.version) + 1
     proof = judge_test(ours, theirs, look, None if pooled else clusters(tasks), len(tasks))
     failed = [check for check in checks if not check.passed]
-    confined = session.confined and all(one.confined for one in session.history)
+    confined = not looks.unconfined and all(one.confined for one in session.history)
     return Certificate(
         version=row.version,
         baseline_score=mean(theirs),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evolver.operations.session import Session
 from evolver.types.history import Version
+from evolver.wording import clipped
 from evolver.workspace.files import remove, restore_mode, walk, write_atomic
 from evolver.workspace.journal import Journal
 from evolver.workspace.programs import (
@@ -86,4 +87,4 @@ def hypothesis(proposal: str) -> str:
     text = next(
         (" ".join(part.split()) for part in prose if part.strip() and "recorded by evolver" not in part), ""
     )
-    return text if len(text) <= 500 else text[:499] + "…"
+    return clipped(text, 500)

@@ -37,7 +37,11 @@ def judge(session: Session, candidate: Candidate, waiting: Sequence[Candidate] =
     except ScorerFault as error:
         if not candidate.unscorable:  # it may be passing, so the candidate gets one more command
             session.workspace.save(candidate.model_copy(update={"unscorable": True}))
-            raise
+            hint = (
+                f"If that happens again, {candidate.version} is invalid. To mend the scorer, "
+                "edit your own copy: `evolver status` then says how to go on with it."
+            )
+            raise ScorerFault(error.message, hint) from None
         session.report.warning(error.message)
         return _refuse(session, candidate, "invalid", "the scorer gave no score for some of its outputs")
 

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from evolver.tasks.reader import find_tasks, read_tasks
 from evolver.tasks.splits import split_tasks
 from evolver.types.events import Event, Listener
 from evolver.types.tasks import SPLITS, Task
+from evolver.wording import counted
 from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import digest_of, digest_path
@@ -57,24 +58,12 @@ def gather(
     seen: Sequence[Task],
     on_event: Listener,
 ) -> Materials:
-    def tell(notes: Sequence[str], warnings: Sequence[str]) -> None:
-        for note in notes:
-            on_event(Event(kind="note", message=note))
-        for warning in warnings:
-            on_event(Event(kind="warning", message=warning))
-
     _check_sources(options)
     for agent in suite.agents:
         require_agent(agent, os.environ)
-    tell(suite.notes, [])
-    flagged = parse_config("In the options", to_settings(options))
     script = Path(options["eval"]).absolute() if "eval" in options else None
     tasks_path = _tasks_path(draft.project, script, options)
-    tasks = list(suite.tasks) or _read(tasks_path, options, flagged, tell)
-    split = split_tasks(tasks, options.get("split"), flagged.evolution.seed, seen)
-    sizes: dict[str, int] = {name: sum(task.split == name for task in split.tasks) for name in SPLITS}
-    tell(split.notes, split.warnings)
-    tell(*_about_splits(sizes))
+    tasks = _split_tasks(tasks_path, options, suite, seen, on_event)
     secret = [path for path in (tasks_path, *suite.files) if path]
     intake = gather_harness(
         harness,
@@ -84,39 +73,42 @@ def gather(
         include=options.get("include", ()),
         exclude=options.get("exclude", ()),
         leave_out=[*secret, *([script] if script else [])],
-        tasks=split.tasks,
+        tasks=tasks,
         needs_entry=not suite.tasks,
     )
-    tell(intake.notes, intake.warnings)
-    scorer = (
-        _scorer(script, secret, [task for task in split.tasks if task.split != "search"]) if script else None
-    )
-    tell(
-        [],
-        [f"In the scorer, which proposers can read: {text}" for text in (scorer.warnings if scorer else [])],
-    )
+    _tell(on_event, intake.notes, intake.warnings)
+    scorer = _scorer(script, secret, tasks, on_event) if script else None
     found = _found_settings(draft, intake, scorer, suite, options)
     kept = {name: value for name, value in options.items() if name not in (*CAPS, "force")}
     stored = parse_config("In the options", to_settings(kept), found)
-    check_tasks(stored, split.tasks)
+    check_tasks(stored, tasks)
     if "config.json" in intake.files:
         read_space(intake.files["config.json"])
-    files = (
-        {name: path for name, path in scorer.files.items() if name.split("/")[0] != "tasks"} if scorer else {}
-    )
+    files = scorer.files if scorer else {}
+    # Not those that the harness has too, such as config.json, which `apply` is meant to change.
+    shared = {path.resolve() for path in (*intake.files.values(), script) if path}
+    imported = [path for path in files.values() if path.resolve() not in shared]
     origin = Origin(
         harness_root=draft.from_user_path(intake.root),
         harness_files={name: draft.from_user_path(path) for name, path in intake.files.items()},
-        tasks=_source(draft, tasks_path or (Path(options["suite"]) if "suite" in options else None)),
-        scorer=_source(draft, script),
+        tasks=_source(draft, Path(source)) if (source := tasks_path or options.get("suite")) else None,
+        scorer=_source(draft, script) if script else None,
+        scorer_imports=tuple(_source(draft, path) for path in imported if script and script.is_file()),
         env_files=tuple(map(draft.from_user_path, intake.env_files or _own_env_file(draft))),
         hidden=tuple(map(draft.from_user_path, suite.files)),
         flags=tuple(to_flags({"harness": harness, **kept})),
-        splits=sizes,
-        fingerprint=_fingerprint(stored, intake, files, split.tasks),
+        splits=_sizes(tasks),
+        fingerprint=_fingerprint(stored, intake, files, tasks),
     )
     config = parse_config("In the options", to_settings(options), found)
-    return Materials(config, stored, origin, intake, files, split.tasks)
+    return Materials(config, stored, origin, intake, files, tasks)
+
+
+def _tell(on_event: Listener, notes: Sequence[str], warnings: Sequence[str]) -> None:
+    for note in notes:
+        on_event(Event(kind="note", message=note))
+    for warning in warnings:
+        on_event(Event(kind="warning", message=warning))
 
 
 def _check_sources(options: InitOptions) -> None:
@@ -154,12 +146,23 @@ def _tasks_path(project: Path, script: Path | None, options: InitOptions) -> Pat
     )
 
 
-def _read(
-    path: Path | None,
-    options: InitOptions,
-    config: Config,
-    tell: Callable[[Sequence[str], Sequence[str]], None],
+def _split_tasks(
+    path: Path | None, options: InitOptions, suite: Brought, seen: Sequence[Task], on_event: Listener
 ) -> list[Task]:
+    _tell(on_event, suite.notes, [])
+    config = parse_config("In the options", to_settings(options))
+    tasks = list(suite.tasks) or _read(path, options, config, on_event)
+    split = split_tasks(tasks, options.get("split"), config.evolution.seed, seen)
+    _tell(on_event, split.notes, split.warnings)
+    _tell(on_event, *_about_splits(_sizes(split.tasks)))
+    return split.tasks
+
+
+def _sizes(tasks: Sequence[Task]) -> dict[str, int]:
+    return {name: sum(task.split == name for task in tasks) for name in SPLITS}
+
+
+def _read(path: Path | None, options: InitOptions, config: Config, on_event: Listener) -> list[Task]:
     fields = Fields(
         tuple(options.get("input_fields", ())),
         options.get("expected_field"),
@@ -173,7 +176,7 @@ def _read(
         read = pull_tasks(dataset, config.eval.langsmith, os.environ, fields, need_expected=needed)
     else:
         read = read_tasks(path, fields, need_expected=needed)
-    tell(read.notes, read.warnings)
+    _tell(on_event, read.notes, read.warnings)
     return read.tasks
 
 
@@ -189,7 +192,7 @@ def _about_splits(sizes: dict[str, int]) -> tuple[list[str], list[str]]:
             "There is no validation split, so a version that hides a table of the answers can be promoted. "
             "One starts at 100 tasks."
         )
-    return [f"{total:,} task{'s' * (total != 1)}{how}."], warnings
+    return [f"{counted(total, 'task')}{how}."], warnings
 
 
 def _judge(suite: Brought, options: InitOptions) -> Route:
@@ -202,18 +205,22 @@ def _judge(suite: Brought, options: InitOptions) -> Route:
     return Route(agent=agent, model=options.get("judge_model"))
 
 
-def _scorer(script: Path, secret: Sequence[Path], held_out: Sequence[Task]) -> Intake:
+def _scorer(script: Path, secret: Sequence[Path], tasks: Sequence[Task], on_event: Listener) -> Intake:
     """A scorer's files are gathered as a harness's are."""
     entry = None
     if script.is_dir():
         names = sorted(path.name for stem in ("eval", "score", "main") for path in script.glob(f"{stem}.*"))
         entry = next((name for name in names if not name.endswith((".json", ".md", ".txt"))), None)
+    held_out = [task for task in tasks if task.split != "search"]
     try:
-        return gather_harness(script, entry=entry, leave_out=secret, tasks=held_out)
+        scorer = gather_harness(script, entry=entry, leave_out=secret, tasks=held_out)
     except InputError as error:
         raise InputError(
             f"--eval: {error.message}", "Name the script itself, or call it eval.* in its folder."
         ) from None
+    _tell(on_event, [], [f"In the scorer, which proposers can read: {text}" for text in scorer.warnings])
+    own = {name: path for name, path in scorer.files.items() if name.split("/")[0] != "tasks"}
+    return replace(scorer, files=own)
 
 
 def _found_settings(
@@ -240,8 +247,8 @@ def _own_env_file(draft: Workspace) -> list[Path]:
     return [path] if (path := draft.project / ".env").is_file() else []
 
 
-def _source(draft: Workspace, path: Path | None) -> Source | None:
-    return Source(path=draft.from_user_path(path), digest=digest_path(path)) if path else None
+def _source(draft: Workspace, path: Path) -> Source:
+    return Source(path=draft.from_user_path(path), digest=digest_path(path))
 
 
 def _fingerprint(config: Config, harness: Intake, scorer: dict[str, Path], tasks: Sequence[Task]) -> str:

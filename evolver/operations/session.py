@@ -72,6 +72,7 @@ class Session:
         if not self.confined:
             cause = "The sandbox is off." if config.run.sandbox == "off" else "Landlock is not available."
             self.report.warning(f"{cause} {UNCONFINED}")
+            workspace.save(workspace.looks().model_copy(update={"unconfined": True}))
 
     def _start(self, stack: contextlib.ExitStack) -> None:
         workspace, config, run = self.workspace, self.config, self.config.run

@@ -1,7 +1,6 @@
 """The brief: what a proposer is told about this project and its history, within a fixed size."""
 
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,8 @@ from evolver.integrations.langsmith_tracing import Tracer
 from evolver.proposers.proposer import Assignment
 from evolver.types.base import Json
 from evolver.types.history import BASELINE, Version
+from evolver.wording import clipped, json_text
+from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import own_entries
 from evolver.workspace.public import SearchRun, scorer_feedback, search_runs
@@ -105,8 +106,7 @@ def _notable(history: Sequence[Version]) -> list[Version]:
 
 def clip(value: Json, limit: int) -> str:
     """On one line, and at most `limit` characters."""
-    text = " ".join((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).split())
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return clipped(" ".join(json_text(value).split()), limit)
 
 
 def render(template: str, **values: Any) -> str:
@@ -122,4 +122,5 @@ def _templates() -> "Environment":
     templates.filters.update(
         clip=clip, score=state.show_score, delta=state.show_delta, verdict=state.show_verdict
     )
+    templates.filters["json"] = lambda value: encode(value, indent=2).decode().rstrip()
     return templates

@@ -81,7 +81,7 @@ def _unspent(row: Version) -> float | None:
 def edited_sources(workspace: Workspace, history: Sequence[Version]) -> list[str]:
     """evolver works on its own copies, so it says when the user's have moved on."""
     origin, edited = workspace.origin, []
-    for source in filter(None, (origin.tasks, origin.scorer)):
+    for source in filter(None, (origin.tasks, origin.scorer, *origin.scorer_imports)):
         with contextlib.suppress(OSError):  # one that is gone has not been edited
             if digest_path(workspace.to_user_path(source.path)) != source.digest:
                 edited.append(source.path)

@@ -1,12 +1,12 @@
 """Queries the traces of search tasks. It reads only what a proposer may, since proposers call it."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from evolver.errors import InputError
 from evolver.types.base import Frozen, Json
+from evolver.wording import json_text
 from evolver.workspace.files import read_bytes, walk
 from evolver.workspace.folder import Workspace
 from evolver.workspace.public import SearchRun, search_runs
@@ -101,10 +101,7 @@ def _compile(grep: str) -> re.Pattern[str]:
 
 def _matches(pattern: re.Pattern[str], run: SearchRun, logs: dict[str, str]) -> Iterator[str]:
     known = {"input": run.input, "output": run.output, "expected": run.expected, "scorer": run.feedback}
-    texts = {
-        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in known.items()
-    }
+    texts = {name: json_text(value) for name, value in known.items()}
     files = {
         name: text for name, text in _files(run.folder).items() if name not in ("input.json", "output.json")
     }

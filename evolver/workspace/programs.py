@@ -41,7 +41,7 @@ def digest_of(files: Mapping[str, Path]) -> str:
 
 
 def digest_path(path: Path) -> str:
-    """Of one of the user's files or folders, by content alone."""
+    """Of one of the user's files or folders, without hidden files or litter."""
     if not path.is_dir():
         return sha256(path)
     found = walk(path, lambda name: is_litter(name) or name.rpartition("/")[2].startswith("."))

@@ -23,6 +23,8 @@ class Origin(Frozen):
     """The user's file behind each of the baseline's names."""
     tasks: Source | None = None
     scorer: Source | None = None
+    scorer_imports: tuple[Source, ...] = ()
+    """The other files that a one-file scorer brought along."""
     env_files: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     """More files that hold answers."""
@@ -111,6 +113,8 @@ class Looks(Frozen):
     certificates: dict[str, Certificate] = {}
     revealed: bool = False
     """`report --reveal` has shown validation and test tasks."""
+    unconfined: bool = False
+    """Some command ran without the sandbox, whichever one finished its work."""
 
 
 class Spend(Frozen):

@@ -119,6 +119,17 @@ def test_status_says_how_to_go_on_with_edited_tasks_and_that_works(project):
     assert project.summary["best"] == {"version": "baseline", "combined_score": 7 / 20}
 
 
+def test_status_notices_an_edit_to_a_module_that_the_scorer_imports(tmp_path):
+    project = Project.write(tmp_path)
+    (tmp_path / "eval.py").write_text("import metric\n" + (tmp_path / "eval.py").read_text())
+    (tmp_path / "metric.py").write_text("STRICT = True\n")
+    (tmp_path / "config.json").write_text("{}")
+    project.init()
+    (tmp_path / "config.json").write_text('{"k": 1}')
+    (tmp_path / "metric.py").write_text("STRICT = False\n")
+    assert "You have changed metric.py since" in project.json("status")["warnings"][0]
+
+
 def test_json_progress_is_one_event_a_line(project):
     (project.folder / "next.py").write_text(harness("True"))
     events = [

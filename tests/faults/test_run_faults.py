@@ -230,6 +230,6 @@ def test_a_check_that_meets_a_provider_fault_rejects_nothing(tmp_path):
         check = f"--check=probe=python3 {tmp_path}/probe.py"
         project.init(check, "--read=probe.py", "--allow-model=small", env=model.env())
         with ScriptedServer(lambda asked: Reply("no", status=401)) as refusing:
-            project.submit("True", env=refusing.env(), code=3)
+            assert "To resume" in project.submit("True", env=refusing.env(), code=3)["hint"]
         assert project.submit("True", env=model.env())["checks"] == {"probe": True}
     assert project.verdicts == ["promoted"]

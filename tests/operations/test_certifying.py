@@ -32,6 +32,14 @@ def test_a_cap_that_allows_no_test_run_takes_no_look(tmp_path):
     assert "had --max-task-runs 0, which does not hold" in resumed.stderr
 
 
+def test_a_proposal_made_unconfined_marks_the_certificate_though_its_race_was_confined(tmp_path):
+    project = Project.write(tmp_path, tasks=30, right="False").init()
+    flags = ["--iterations=1", *project.proposer('harness("True")')]
+    project.run("evolve", "--sandbox=off", "--max-task-runs=0", *flags)
+    certificate = project.json("evolve", *flags)["certificate"]
+    assert (certificate["proven"], certificate["confined"]) == (True, False)
+
+
 def test_one_crash_fails_no_smoke_check_and_a_failed_check_is_tried_again(tmp_path):
     ready = tmp_path / "service" / "ready"
     ready.parent.mkdir()
