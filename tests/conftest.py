@@ -1,6 +1,7 @@
 """Keeps every test away from the developer's own keys, logins and agents."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("soak", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile(os.environ.get("EVOLVER_TEST_PROFILE", "seeded"))
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 FOREIGN = (
     "PYTHONDONTWRITEBYTECODE",
