@@ -182,6 +182,8 @@ def apply(
     """Writes a version, by default the best, into the user's own files, or onto a new branch."""
     from evolver.operations.apply import apply_version, undo_apply
 
+    if undo and (version or branch is not None):
+        raise InputError("--undo takes back the last apply, so it takes no version or --branch.")
     workspace = open_workspace(Path(folder))
     if undo:
         return undo_apply(workspace, dry_run=dry_run)

@@ -1,6 +1,5 @@
 """`evolver apply`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -23,16 +22,9 @@ def command(version: str | None, branch: str | None, undo: bool, dry_run: bool, 
 
     Edits that you have made since `init` are merged. Where they clash, nothing is changed.
     """
-    from evolver.operations.apply import apply_version, undo_apply
-    from evolver.workspace.opening import open_workspace
+    from evolver import api
 
-    if undo and (version or branch is not None):
-        raise click.UsageError("--undo takes back the last apply, so it takes no version or --branch.")
-    workspace = open_workspace(Path.cwd())
-    if undo:
-        applied = undo_apply(workspace, dry_run=dry_run)
-    else:
-        applied = apply_version(workspace, version, branch=branch, dry_run=dry_run)
+    applied = api.apply(version, branch=branch, undo=undo, dry_run=dry_run)
     if as_json:
         terminal.print_json(applied)
     else:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from evolver.sandbox.files import read_clipped, read_plain
 from evolver.types.base import Json
+from evolver.types.nesting import nests_deeper
 
 _KB = 1024
 MAX_RESULT_BYTES = 10 * _KB * _KB
@@ -47,7 +48,7 @@ def parse_output(data: bytes) -> Json:
     if not isinstance(result, dict) or "output" not in result:
         raise BadResult(f'Its result has no "output" field: {_start(data)}')
     output = result["output"]
-    if _is_too_deep(output):
+    if nests_deeper(output, MAX_NESTING):
         raise too_deep
     if b"\\ud" in data or b"\\uD" in data:
         # Half a surrogate pair, as a cut string leaves, could not be stored as UTF-8.
@@ -94,16 +95,6 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise BadResult(f"Its result holds {text[:20]}, which is not a finite number.")
     return number
-
-
-def _is_too_deep(value: Json) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        nested = [each for each in level if isinstance(each, dict | list)]
-        if not nested:
-            return False
-        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
-    return True
 
 
 def _start(data: bytes) -> str:

@@ -186,11 +186,12 @@ def _about_splits(sizes: dict[str, int]) -> tuple[list[str], list[str]]:
     how = f": {', '.join(parts)}" if parts[1:] else ", with no split"
     warnings = []
     if not sizes["test"]:
-        warnings.append("There are no test tasks, so nothing is proven. A split starts at 30 tasks.")
+        more = " A split starts at 30 tasks." if total < 30 else ""
+        warnings.append(f"There are no test tasks, so nothing is proven.{more}")
     if not sizes["validation"]:
         warnings.append(
-            "There is no validation split, so a version that hides a table of the answers can be promoted. "
-            "One starts at 100 tasks."
+            "There is no validation split, so a version that hides a table of the answers can be promoted."
+            + (" One starts at 100 tasks." if total < 100 else "")
         )
     return [f"{counted(total, 'task')}{how}."], warnings
 
