@@ -17,6 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 FOREIGN = (
     "PYTHONDONTWRITEBYTECODE",
+    "PYTEST_ADDOPTS",
     "OPENAI",
     "ANTHROPIC",
     "CLAUDE",

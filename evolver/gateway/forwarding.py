@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 _SILENCE_SEC = GRACE_SEC + 0.75
 """Longer than a call can have waited that its run made on the way out."""
+_TIME_LIMITS = {"harness": "--timeout", "judge": "eval.timeout_sec in the config"}
+_AGENTS_TIME_LIMIT = "evolution.proposer_timeout_sec in the config"
 
 
 class Forwarding:
@@ -164,7 +166,8 @@ class Forwarding:
         if self._held_up:
             self._context.ticket.refuse(self._kept_waiting().refusal)
         elif silence > _SILENCE_SEC and self._health.newest_answered < attempt.sent_at:
-            what = f"was silent for {silence:.0f} s. If the model is only slow, raise --timeout"
+            limit = _TIME_LIMITS.get(self._context.ticket.terms.role, _AGENTS_TIME_LIMIT)
+            what = f"was silent for {silence:.0f} s. If the model is only slow, raise {limit}"
             self._context.ticket.refuse(self._refusal(Fault(what)).refusal)
 
     def _kept_waiting(self) -> Refused:

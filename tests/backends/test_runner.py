@@ -87,9 +87,16 @@ def test_the_budget_stops_an_agent_before_the_call_that_could_pass_it(desk):
 
 
 def test_an_agent_that_hangs_is_ended_at_its_time_out(desk):
-    with ScriptedServer(lambda asked: Reply("late", delay_sec=600)) as server:
-        trajectory = desk.run("codex", agent_env("codex", server), timeout_sec=1)
+    with ScriptedServer(lambda asked: reply("codex", Run("sleep 600"))) as server:
+        trajectory = desk.run("codex", agent_env("codex", server), commands=["sleep"], timeout_sec=2)
     assert (trajectory.stop_reason, trajectory.final_text) == ("timeout", "")
+
+
+def test_a_silent_provider_is_not_the_agents_fault_and_the_fix_names_the_agents_time_out(desk):
+    with ScriptedServer(lambda asked: Reply("late", delay_sec=600)) as server:
+        trajectory = desk.run("codex", agent_env("codex", server), timeout_sec=6)
+    assert trajectory.stop_reason == "provider"
+    assert "raise evolution.proposer_timeout_sec" in trajectory.error
 
 
 def test_an_answer_that_speaks_of_errors_is_no_error(desk):
