@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _COLORS = {"warning": "yellow", "repair": "yellow", "iteration": "cyan"}
 _PIPED_EVERY_SEC = 5.0
+_PIPED_UNCHANGED_EVERY_SEC = 60.0
 
 
 @contextlib.contextmanager
@@ -50,6 +51,7 @@ class _Display:
         self._lock = threading.Lock()
         self._stage: tuple[str, float, int] = ("", 0.0, 0)
         self._printed = time.monotonic()
+        self._printed_done: dict[str, int | None] = {}
         self._row = bar.add_task("Starting", total=None) if bar else None
 
     def __call__(self, event: Event) -> None:
@@ -68,7 +70,10 @@ class _Display:
             self._bar.update(self._row, description=safe(text), completed=event.done or 0)
             self._bar.tasks[0].total = event.total  # `update` cannot go back to an unknown total
             self._bar.tasks[0].finished_time = None
-        elif time.monotonic() - self._printed >= _PIPED_EVERY_SEC:
+            return
+        moved = self._printed_done.get(event.message, -1) != event.done
+        if time.monotonic() - self._printed >= (_PIPED_EVERY_SEC if moved else _PIPED_UNCHANGED_EVERY_SEC):
+            self._printed_done[event.message] = event.done
             self._print(f"  {text}", event)
 
     def _describe(self, event: Event) -> str:
