@@ -10,6 +10,7 @@ import click
 from evolver.cli import summary, terminal
 from evolver.cli.flags import given, run_flags
 from evolver.cli.progress import show_progress
+from evolver.wording import counted
 
 _PATH = click.Path()
 
@@ -93,6 +94,6 @@ def command(harness: str, progress: str, as_json: bool, **options: Any) -> None:
     tasks = status.splits["search"] + status.splits["validation"]
     failed = f", with {baseline.failures} failed" if baseline.failures else ""
     score = state.show_score(baseline.combined_score)
-    terminal.say(f"Made .harness-evolver/. The baseline scores {score} on {tasks:,} tasks{failed}.")
+    terminal.say(f"Made .harness-evolver/. The baseline scores {score} on {counted(tasks, 'task')}{failed}.")
     summary.show_spend(status)
     terminal.next_step("`evolver evolve --iterations 5`. Add --dry-run to see first what it would take.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from evolver.cli.terminal import duration, safe, say
 from evolver.types.events import Event, Listener
-from evolver.wording import dollars
+from evolver.wording import counted, dollars
 from evolver.workspace.files import encode
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class _Display:
             parts.append(f"about {duration((now - since) / (done - done_then) * (event.total - done))} left")
         parts += [f"{role} {dollars(usd)}" for role, usd in (event.spent_usd or {}).items()]
         if event.calls_replayed:
-            parts.append(f"{event.calls_replayed} calls replayed")
+            parts.append(f"{counted(event.calls_replayed, 'call')} replayed")
         return ", ".join(parts)
 
     def _print(self, text: str, event: Event) -> None:

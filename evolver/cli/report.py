@@ -36,3 +36,5 @@ def command(output: Path | None, reveal: bool, as_json: bool) -> None:
         terminal.print_json({"path": str(path), "revealed": revealed})
     else:
         terminal.say(f"Wrote {os.path.relpath(path) if Path.cwd() in path.parents else path}")
+        use = "paste it into the pull request" if path.suffix.lower() == ".md" else "open it in a browser"
+        terminal.next_step(f"{use}. `evolver apply --branch NAME` commits the change.")

@@ -12,6 +12,7 @@ from evolver.cli.terminal import print_json, say, table
 from evolver.suites import rendering
 from evolver.suites.report import GradingReport, SuiteReport
 from evolver.types.events import Event, Listener
+from evolver.wording import counted
 
 if TYPE_CHECKING:
     from evolver.suites.comparing import Comparison
@@ -66,7 +67,7 @@ def show_grading(grading: GradingReport, form: str) -> None:
         if result.grader_error:
             say(f"  Not graded: {result.grader_error}", color="yellow")
     ungraded = sum(result.grader_error is not None for result in grading.results)
-    left = f" {ungraded} repetitions could not be graded." * bool(ungraded)
+    left = f" {counted(ungraded, 'repetition')} could not be graded." * bool(ungraded)
     say(f"\n{grading.summary.passed} of {grading.summary.total} expectations met.{left}", bold=True)
 
 

@@ -6,7 +6,7 @@ from evolver import state
 from evolver.cli.terminal import say, table
 from evolver.reports.status import Status
 from evolver.types.history import BASELINE, Certificate, Version
-from evolver.wording import dollars
+from evolver.wording import counted, dollars
 
 _COLORS = {"promoted": "green", "invalid": "yellow", "rejected": "yellow"}
 
@@ -48,7 +48,7 @@ def show_best(status: Status) -> None:
 def show_spend(status: Status) -> None:
     if status.spend:
         parts = [
-            f"{role} {dollars(spent.paid_usd)} ({spent.calls - spent.replayed_calls:,} calls)"
+            f"{role} {dollars(spent.paid_usd)} ({counted(spent.calls - spent.replayed_calls, 'call')})"
             for role, spent in status.spend.items()
         ]
         say(f"Spent so far: {', '.join(parts)}.")

@@ -21,6 +21,7 @@ from evolver.evaluation.local import LocalExecutor
 from evolver.evaluation.ray_node import Node, Settings
 from evolver.sandbox.box import Closed, Sandbox
 from evolver.types.runs import Execution, Job, Program
+from evolver.wording import counted
 
 _TICK_SEC = 0.2
 _SURVEY_SEC = 5
@@ -241,7 +242,9 @@ class RayExecutor:
         self._workers = {name: other for name, other in self._workers.items() if other is not worker}
         cause = str(getattr(error, "cause", None) or error).strip().partition("\n")[0].rstrip(".")
         self._last_loss = f"node {worker.address} was lost ({cause})"
-        again = f" Its {len(worker.runs)} task runs start again elsewhere." if worker.runs else ""
+        again = (
+            f" Its {counted(len(worker.runs), 'task run')} will start again elsewhere." if worker.runs else ""
+        )
         self._notify(f"Ray {self._last_loss}.{again}")
         self._unplaced += worker.runs.values()
         worker.runs.clear()

@@ -16,6 +16,7 @@ from evolver.selection.certificate import provable_sentence
 from evolver.types.base import now
 from evolver.types.history import BASELINE, Version
 from evolver.types.tasks import Failed, Task
+from evolver.wording import counted
 
 _ENOUGH_FAILURES = 20
 """A harness that fails this many tasks in a row, with no success, is taken to be broken."""
@@ -98,7 +99,8 @@ def _describe(session: Session, subject: Subject) -> None:
     failed = [run for run in subject.journal.runs.values() if run.error]
     if seen := [run for run in failed if run.offset is None]:
         report.warning(
-            f"{len(failed)} task runs failed, such as {seen[0].task}: {last_line(seen[0].error or '')}\n"
+            f"{counted(len(failed), 'task run')} failed, such as {seen[0].task}: "
+            f"{last_line(seen[0].error or '')}\n"
             "  `evolver traces baseline --failed` shows them."
         )
 

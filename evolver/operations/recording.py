@@ -9,6 +9,7 @@ from evolver.operations.session import Session
 from evolver.types.base import now
 from evolver.types.history import CheckResult, Version
 from evolver.types.scores import Scores
+from evolver.wording import counted
 from evolver.workspace.files import encode, read_log, remove, write_atomic
 from evolver.workspace.journal import mean
 from evolver.workspace.manifest import seal
@@ -111,7 +112,7 @@ def _line(row: Version) -> str:
     said = (
         f"{state.show_verdict(row)}: {row.reason.splitlines()[0]}"
         if row.reason
-        else f"on {row.task_runs:,} task runs"
+        else f"on {counted(row.task_runs, 'task run')}"
     )
     failed = f" ({row.failures} failed)" if row.failures and row.combined_score is not None else ""
     return f"{row.version}  {state.show_score(row.combined_score)}  {said}{failed}"

@@ -36,6 +36,7 @@ from evolver.types.events import Listener
 from evolver.types.history import BASELINE, Version
 from evolver.types.runs import Executor
 from evolver.types.tasks import Task
+from evolver.wording import counted
 from evolver.workspace.files import FOLDER
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
@@ -216,7 +217,7 @@ class Session:
             self.scheduler.jobs = choose_jobs(
                 cpu_ms, wall_ms, memory_mb, self._ray.capacity if self._ray else local_capacity()
             )
-            self.report.detail(f"Running {self.scheduler.jobs} tasks at once.")
+            self.report.detail(f"Running {counted(self.scheduler.jobs, 'task')} at once.")
 
     def require_intact(self) -> None:
         require_intact(self.workspace, [SCORER, TASKS, *(row.version for row in self.history)])
