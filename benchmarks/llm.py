@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from local_model import MODEL, REPOSITORY, Server, serve
+from local_model import CORES, MODEL, REPOSITORY, Server, serve
 from public_data import (
     Data,
     Run,
@@ -33,8 +33,7 @@ from evolver.workspace.traces import read_trace
 
 PAPER = {"zero-shot": 63.2, "few-shot": 78.3, "Meta-Harness": 86.8}
 """GPT-OSS-120B on the same test rows (Lee et al., 2026, arXiv 2603.28052)."""
-RUN = ("--jobs", "2", "--timeout", "600", "--price", f"{MODEL}=0/0")
-"""The server takes one request at a time, so a second job only keeps it from idling."""
+RUN = ("--jobs", CORES, "--timeout", 600, "--price", f"{MODEL}=0/0")
 
 
 def evolve_prompt(folder: Path, server: Server, iterations: int) -> tuple[Run, dict[str, Any], float]:
@@ -143,7 +142,7 @@ def _cell(text: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--iterations", type=int, default=2, help="of 8 candidates each; 0 skips the search")
+    parser.add_argument("--iterations", type=int, default=1, help="of 8 candidates each; 0 skips the search")
     parser.add_argument("--proposals", type=int, default=2, help="by the api proposer; 0 skips it")
     args = parse_args(parser, "symptom2disease")
     data, projects = symptom2disease(args.data), args.work / "llm"

@@ -2,13 +2,17 @@
 
 import contextlib
 import os
+import queue
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -18,16 +22,18 @@ MODEL = "smollm2-360m-instruct"
 OLLAMA = "ollama=0.24.0=cpu*"
 _WEIGHTS = ("config.json", "generation_config.json", "*token*.json", "model.safetensors")
 _START_SEC = 120
+CORES = 2
+"""An Ollama for each. Each computes one request at a time, on one thread."""
 
 
 @dataclass(frozen=True)
 class Server:
     env: dict[str, str]
     """What points an OpenAI client at it."""
-    process: psutil.Process
+    processes: Sequence[psutil.Process]
 
     def cpu_sec(self) -> float:
-        times = [process.cpu_times() for process in (self.process, *self.process.children(recursive=True))]
+        times = [each.cpu_times() for top in self.processes for each in (top, *top.children(recursive=True))]
         return sum(used.user + used.system for used in times)
 
 
@@ -36,9 +42,18 @@ def serve(work: Path) -> Iterator[Server]:
     """All that it installs, downloads or writes stays in `work`."""
     ollama, home = _install_ollama(work / "ollama"), work / "ollama-home"
     home.mkdir(exist_ok=True)
-    # One thread computes each request, one request at a time.
     modelfile = f'FROM "{_download(work)}"\nPARAMETER num_thread 1\nPARAMETER num_ctx 8192\n'
     (home / "Modelfile").write_text(modelfile)
+    with contextlib.ExitStack() as stack:
+        started = dict(stack.enter_context(_ollama(ollama, home, number)) for number in range(CORES))
+        port = stack.enter_context(_balanced(started))
+        client = {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "unused"}
+        yield Server(client, list(started.values()))
+
+
+@contextlib.contextmanager
+def _ollama(program: str, home: Path, number: int) -> Iterator[tuple[int, psutil.Process]]:
+    """Its port and its process. The first one imports the model for all."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     env = {
@@ -49,19 +64,49 @@ def serve(work: Path) -> Iterator[Server]:
         "OLLAMA_NUM_PARALLEL": "1",
         "OLLAMA_KEEP_ALIVE": "-1",
     }
+    create = [program, "create", MODEL, "--file", str(home / "Modelfile")]
     with (
-        open(home / "server.log", "wb") as log,
-        subprocess.Popen([ollama, "serve"], env=env, stdout=log, stderr=log) as server,
+        open(home / f"server-{number}.log", "wb") as log,
+        subprocess.Popen([program, "serve"], env=env, stdout=log, stderr=log) as server,
     ):
         try:
-            ready = _listens(server, port)
-            create = [ollama, "create", MODEL, "--file", str(home / "Modelfile")]
-            if not ready or subprocess.run(create, env=env, stdout=log, stderr=log).returncode:
+            if not _listens(server, port) or (
+                number == 0 and subprocess.run(create, env=env, stdout=log, stderr=log).returncode
+            ):
                 sys.exit(f"Ollama could not serve the model. See {log.name}.")
-            client = {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "unused"}
-            yield Server(client, psutil.Process(server.pid))
+            yield port, psutil.Process(server.pid)
         finally:
             server.terminate()
+
+
+@contextlib.contextmanager
+def _balanced(ports: Iterable[int]) -> Iterator[int]:
+    """One port that hands each request to whichever of these is idle."""
+    idle: queue.LifoQueue[int] = queue.LifoQueue()
+    for port in ports:
+        idle.put(port)
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body, port = self.rfile.read(int(self.headers["Content-Length"])), idle.get()
+            try:
+                with contextlib.closing(HTTPConnection("127.0.0.1", port)) as upstream:
+                    upstream.request("POST", self.path, body, {"Content-Type": "application/json"})
+                    reply = upstream.getresponse()
+                    self.send_response_only(reply.status)
+                    self.send_header("Content-Type", reply.headers["Content-Type"])
+                    self.end_headers()
+                    while chunk := reply.read1():
+                        self.wfile.write(chunk)
+            finally:
+                idle.put(port)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
 
 
 def _install_ollama(prefix: Path) -> str:
