@@ -9,8 +9,8 @@ AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/ge
 	@upstash/context7-mcp@4.7.1
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: help demo quick test lint format soak soak-user soak-unconfined schemas tools clean
-.PHONY: bench bench-llm bench-simulation bench-speed bench-gateway bench-reading bench-suites
+.PHONY: help demo quick test lint format soak soak-unconfined schemas tools clean
+.PHONY: bench bench-llm bench-simulation bench-speed bench-gateway bench-reading bench-suites bench-doctor
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -66,6 +66,9 @@ bench-reading: .venv/.dev ## Reading 100,000 tasks
 
 bench-suites: .venv/.dev tools ## A suite against the same CLI calls by hand
 	.ci/offline $(BIN)/python benchmarks/suites.py
+
+bench-doctor: .venv/.dev tools ## The time that doctor takes on all four agents
+	.ci/offline $(BIN)/python benchmarks/doctor.py
 
 clean: ## Remove all that these tasks installed or wrote
 	rm -rf .venv .tools .bench
