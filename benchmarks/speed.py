@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL, PIPE
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -102,10 +103,11 @@ class Bench:
 def timed(command, folder, env=None):
     began = time.perf_counter()
     with subprocess.Popen(
-        command, cwd=folder, env={**os.environ, **(env or {})}, stdout=subprocess.DEVNULL
+        command, cwd=folder, env={**os.environ, **(env or {})}, stdout=DEVNULL, stderr=PIPE, text=True
     ) as run:
+        complaint = run.stderr.read()
         _, status, usage = os.wait4(run.pid, 0)
-    assert status == 0, f"{command} failed"
+    assert status == 0, f"{command} failed:\n{complaint}"
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
