@@ -60,6 +60,16 @@ def read_bytes(path: Path) -> bytes:
     return reclaiming(path, path.read_bytes)
 
 
+def json_files(folder: Path) -> list[Path]:
+    """Not `glob`, to which a locked folder looks empty."""
+    try:
+        return [
+            folder / name for name in reclaiming(folder, lambda: os.listdir(folder)) if name.endswith(".json")
+        ]
+    except FileNotFoundError:
+        return []
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Around code that takes a stored file's shape for granted."""

@@ -12,7 +12,17 @@ from evolver.errors import InputError
 from evolver.types.history import BASELINE, FORMAT, Version
 from evolver.types.names import file_names
 from evolver.types.tasks import Split, Task
-from evolver.workspace.files import FOLDER, RESTORE, M, read_bytes, read_log, read_model, reading, write_json
+from evolver.workspace.files import (
+    FOLDER,
+    RESTORE,
+    M,
+    json_files,
+    read_bytes,
+    read_log,
+    read_model,
+    reading,
+    write_json,
+)
 from evolver.workspace.stored import Candidate, Looks, Origin, Plan, Record, Spend
 
 UNFINISHED = f"{FOLDER}.unfinished"
@@ -143,7 +153,7 @@ class Workspace:
 
     def _read_all(self, folder: str, model: type[M]) -> list[M]:
         found = []
-        for path in (self.private / folder).glob("*.json"):
+        for path in json_files(self.private / folder):
             try:
                 found.append(read_model(path, model))
             except InputError:
@@ -153,7 +163,7 @@ class Workspace:
 
     def _read_or_new(self, name: str, model: type[M]) -> M:
         path = self.private / name
-        return read_model(path, model) if path.exists() else model()
+        return read_model(path, model) if path in json_files(self.private) else model()
 
 
 class NewerFormat(InputError):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evolver.types.base import Json
 from evolver.types.scores import Scores, TaskScore
-from evolver.workspace.files import read_bytes, read_log
+from evolver.workspace.files import json_files, read_bytes, read_log
 from evolver.workspace.folder import Workspace
 
 
@@ -43,7 +43,7 @@ def search_runs(workspace: Workspace, version: str) -> list[SearchRun]:
     per_task = _load(folder / "scores.json").get("per_task")
     tasks = {
         str(task.get("id", path.stem)): task
-        for path in (workspace.eval / "tasks").glob("*.json")
+        for path in json_files(workspace.eval / "tasks")
         if (task := _load(path))
     }
     return [

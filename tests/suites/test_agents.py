@@ -161,6 +161,8 @@ def reader_and_judge(agent):
 @pytest.fixture
 def examples(tmp_path):
     shutil.copytree(shared("harness-eval/suites"), tmp_path / "suites")
+    for path in tmp_path.rglob("*"):  # the originals may be read-only
+        path.chmod(path.stat().st_mode | 0o200)
     for folder in (tmp_path, tmp_path / "suites"):
         (folder / "README.md").write_text("A tool that measures agents.")
     return tmp_path
