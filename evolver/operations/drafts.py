@@ -44,6 +44,7 @@ def take_in(session: Session, candidate: Candidate) -> Candidate:
 def _clean(session: Session, version: str) -> str | None:
     """Removes all that may not stay, and returns the rule that the proposer broke, if any."""
     folder = session.workspace.version_dir(version)
+    session.workspace.reclaim()
     restore_mode(folder)
     for name in EVOLVERS_OWN:
         remove(folder / name)

@@ -14,7 +14,7 @@ from evolver.proposers.proposer import Assignment
 from evolver.types.base import now
 from evolver.types.calls import add_costs
 from evolver.types.history import Authorship
-from evolver.workspace.files import remove, restore_mode
+from evolver.workspace.files import remove
 from evolver.workspace.manifest import require_intact
 from evolver.workspace.programs import lay_files, paths_of, read_proposal
 from evolver.workspace.stored import Candidate, Round
@@ -42,8 +42,7 @@ def propose_round(session: Session, crew: Crew, round_: Round) -> list[Candidate
         if version not in judged
     }
     stored = {candidate.version for candidate in workspace.pending()}
-    for path in (workspace.root, *workspace.root.iterdir()):
-        restore_mode(path)
+    workspace.reclaim()
     require_intact(workspace, [parent])
     session.subject(parent)
     at_once(

@@ -21,6 +21,7 @@ from evolver.workspace.files import (
     read_log,
     read_model,
     reading,
+    restore_mode,
     write_json,
 )
 from evolver.workspace.stored import Candidate, Looks, Origin, Plan, Record, Spend
@@ -129,7 +130,8 @@ class Workspace:
 
     def pending(self) -> list[Candidate]:
         found = self._read_all("pending", Candidate)
-        waiting = [candidate for candidate in found if not self.record_file(candidate.version).exists()]
+        judged = {path.stem for path in json_files(self.private / "records")}
+        waiting = [candidate for candidate in found if candidate.version not in judged]
         return sorted(waiting, key=lambda candidate: int(candidate.version[1:]))
 
     def plan(self) -> Plan:
@@ -150,6 +152,13 @@ class Workspace:
             names = {Origin: "origin", Plan: "plan", Looks: "certificates", Spend: "spend"}
             path = self.private / f"{names[type(value)]}.json"
         write_json(path, value)
+
+    def reclaim(self) -> None:
+        """Puts back the modes that a confined process took away. Manifests cover those further down."""
+        for folder in (self.root, self.private):
+            restore_mode(folder)
+            for path in folder.iterdir():
+                restore_mode(path)
 
     def _read_all(self, folder: str, model: type[M]) -> list[M]:
         found = []

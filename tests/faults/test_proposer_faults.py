@@ -92,8 +92,10 @@ def test_modes_that_a_proposer_takes_away_are_restored(project):
         root = Path(os.environ["EVOLVER_DIR"])
         harness(f"n < {6 + number}")
         json.loads((root / "summary.json").read_text())
-        for name in "eval/eval.py eval baseline/harness.py summary.json private/records private".split():
-            os.chmod(root / name, 0)
+        private = "private/records private/runs private/pending private"
+        for name in f"eval/eval.py eval/tasks eval baseline/harness.py summary.json {private}".split():
+            if (root / name).exists():
+                os.chmod(root / name, 0)
     """)
     project.run("evolve", "--iterations=2", *flags)
     assert project.verdicts == ["promoted", "promoted"]
