@@ -40,7 +40,7 @@ schemas: .venv/.dev ## Write docs/schemas/ again from the types
 	$(BIN)/python -m tests.support.schemas
 
 soak: .venv/.dev tools ## The long forms: kills, fuzzing, limits, 500 versions
-	EVOLVER_TEST_PROFILE=soak .ci/offline $(PYTEST) --timeout 3600 -m "not online" -k "soak or fuzz or limit"
+	EVOLVER_TEST_PROFILE=soak .ci/offline $(PYTEST) -rfEP --timeout 3600 -m "not online" -k "soak or fuzz or limit"
 	$(BIN)/pytest -q --timeout 3600 -m "online and soak"
 
 soak-unconfined: .venv/.dev tools ## All tests, with Landlock taken away

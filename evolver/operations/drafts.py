@@ -27,6 +27,7 @@ _BASED_ON = re.compile(r"\A[\s#*_>]*Based on[\s:*_`]+(baseline|v\d+)\b[*_`.]*", 
 def take_in(session: Session, candidate: Candidate) -> Candidate:
     """The candidate as its files now stand, without the runs and checks of an earlier draft."""
     version = candidate.version
+    session.workspace.reclaim()
     session.forget(version)
     Journal(session.workspace, version).discard()
     broken = _clean(session, version)
@@ -44,7 +45,6 @@ def take_in(session: Session, candidate: Candidate) -> Candidate:
 def _clean(session: Session, version: str) -> str | None:
     """Removes all that may not stay, and returns the rule that the proposer broke, if any."""
     folder = session.workspace.version_dir(version)
-    session.workspace.reclaim()
     restore_mode(folder)
     for name in EVOLVERS_OWN:
         remove(folder / name)
