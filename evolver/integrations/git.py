@@ -86,8 +86,9 @@ def _quoted(name: str) -> str:
 
 
 def work_tree(path: Path) -> Path | None:
-    """The top of the repository that holds `path`."""
-    return next((entry.parent for entry in _git_entries(path)), None)
+    """The top of the repository that holds `path`. As for git, an empty `.git` folder makes none."""
+    real = (entry for entry in _git_entries(path) if os.path.isfile(entry) or os.path.lexists(entry / "HEAD"))
+    return next((entry.parent for entry in real), None)
 
 
 def git_dirs(path: Path) -> list[Path]:

@@ -224,6 +224,7 @@ def test_branch_adds_a_changed_file_that_was_never_committed_and_names_the_other
 
 
 def test_a_branch_that_cannot_be_made_says_why(project):
+    (project.parent / ".git").mkdir()
     assert "in no git repository" in evolver(project, "apply", "--branch", "b", code=2).stderr
     git(project, "init", "-q", "-b", "main")
     assert "no commit" in evolver(project, "apply", "--branch", "b", code=2).stderr
