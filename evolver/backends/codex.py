@@ -237,10 +237,10 @@ def _tool(item: Json) -> tuple[str, Json, Json] | None:
     return None
 
 
-def _unwrapped(command: str) -> str:
+def _unwrapped(command: Json) -> Json:
     """The command as the model wrote it, without the shell that Codex puts around it."""
     try:
-        words = shlex.split(command)
+        words = shlex.split(command) if isinstance(command, str) else []  # Given None, it reads stdin.
     except ValueError:
         return command
     return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else command

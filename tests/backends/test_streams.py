@@ -108,6 +108,12 @@ def test_fuzz_a_damaged_stream_still_gives_a_trajectory_that_can_be_stored(agent
     assert Trajectory.model_validate_json(trajectory.model_dump_json()) == trajectory
 
 
+def test_a_null_command_is_not_read_from_stdin():
+    item = {"id": "1", "type": "command_execution", "command": None, "aggregated_output": "a"}
+    [turn] = read("codex", [{"type": "item.completed", "item": item}]).turns()
+    assert turn.tool_calls[0].arguments == {"command": None}
+
+
 def test_half_an_emoji_does_not_lose_the_event():
     transcript = read("api", [{"type": "text", "reply": 1, "text": "😀 \\ud83d \ud83d"}])
     assert transcript.turns()[0].text == "😀 \\ud83d \ufffd"
