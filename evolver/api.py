@@ -144,12 +144,13 @@ def traces(
     )
 
 
-def diff(old: str | None = None, new: str | None = None, *, folder: Place = ".") -> str:
-    """The patch from `old` to `new`. By default from the baseline to the best version."""
+def diff(a: str | None = None, b: str | None = None, *, folder: Place = ".") -> str:
+    """The patch from `a` to `b`. With one version, or by default the best, from the baseline to that."""
     from evolver.integrations.git import patch
     from evolver.workspace.programs import read_program
 
     workspace, history = _public(folder)
+    old, new = (a, b) if b else (None, a)
     first, second = state.find(history, old or BASELINE).version, state.find(history, new).version
     before, after = (read_program(workspace.version_dir(name)) for name in (first, second))
     return patch(before, after, first, second)

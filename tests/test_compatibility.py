@@ -128,6 +128,7 @@ def test_the_python_api_does_the_commands_jobs(tmp_path):
     assert status.certificate.proven
     assert len(evolver.traces(flipped="baseline", folder=tmp_path)) == 18
     assert "+output" in evolver.diff(folder=tmp_path)
+    assert evolver.diff("best", folder=tmp_path) == evolver.diff("baseline", "best", folder=tmp_path) != ""
     assert evolver.report(folder=tmp_path).exists()
     assert evolver.apply(dry_run=True, folder=tmp_path).action == "dry_run"
     assert evolver.apply(folder=tmp_path).action == "applied"

@@ -19,7 +19,7 @@ def command(old: str | None, new: str | None, as_json: bool) -> None:
     """
     from evolver import api
 
-    patch = api.diff(old, new) if new else api.diff(None, old)
+    patch = api.diff(old, new)
     if as_json:
         terminal.print_json({"patch": patch})
     elif not patch:
