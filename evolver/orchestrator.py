@@ -190,8 +190,8 @@ def _offering_discard(project: Project) -> Iterator[None]:
         yield
     except (InputError, OutsideError) as error:
         waiting = project.history.workspace.pending()
-        if not waiting or isinstance(error, BrokenWorld):
-            raise
-        first = waiting[0].version
-        advice = f"If {first} itself is the cause, `evolver discard {first}` gives it up."
-        raise type(error)(error.message, f"{error.hint}\n{advice}".strip()) from None
+        if waiting and not isinstance(error, BrokenWorld):
+            first = waiting[0].version
+            advice = f"If {first} itself is the cause, `evolver discard {first}` gives it up."
+            error.hint = f"{error.hint}\n{advice}".strip()
+        raise

@@ -7,6 +7,7 @@ import pytest
 
 import evolver
 from evolver.errors import EvolverError
+from evolver.sandbox.keepers import ServerGone
 from evolver.types.calls import Metering, Refusal
 from evolver.types.tasks import Scored, Unscored
 from tests.support.in_process import FunctionScorer
@@ -258,6 +259,17 @@ def test_a_task_that_the_judge_declines_blocks_no_race(loop):
     row = loop.submit("True")
     assert (row.verdict, row.combined_score, row.reason) == ("promoted", 1, "5 tasks won, 0 lost")
     assert "no score on t3" in loop.said("warning")
+
+
+def test_a_process_server_that_dies_under_a_candidate_is_an_outside_failure_and_no_traceback(loop):
+    def die(job):
+        raise ServerGone
+
+    loop.init()
+    loop.on_run = die
+    with pytest.raises(EvolverError, match=r"(?s)has died.*evolver discard v001") as raised:
+        loop.submit("True")
+    assert raised.value.exit_code == 3
 
 
 def test_a_waiting_candidate_can_be_discarded_and_submitted_again(loop):
