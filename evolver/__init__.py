@@ -1,6 +1,7 @@
 """evolver improves the code around a fixed language model, and proves the gain.
 
-The names in `__all__` are the public API. Every module below this one is internal.
+The names in `__all__` are the public API. So is `evolver.backends.agent`, for plug-ins. All other modules
+are internal.
 """
 
 from evolver.version import __version__ as __version__
@@ -33,19 +34,17 @@ if TYPE_CHECKING:
     from evolver.types.events import Event
     from evolver.types.history import Certificate, Version
 
-# Loaded on first use, so that the command starts fast.
-_EXPORTS = {
-    **dict.fromkeys(["apply", "certify", "diff", "discard", "evolve", "forecast", "init"], "evolver.api"),
-    **dict.fromkeys(["report", "status", "submit", "take", "traces", "try_draft", "verify"], "evolver.api"),
-    **dict.fromkeys(["compare", "update"], "evolver.api"),
-    "run_suite": "evolver.suites.running",
-    "grade_suite": "evolver.suites.grading",
-    **dict.fromkeys(["GradingReport", "SuiteReport"], "evolver.suites.report"),
-    "EvolverError": "evolver.errors",
-    "Status": "evolver.reports.status",
-    "Event": "evolver.types.events",
+# Loaded on first use, so that the command starts fast. The other names are in `evolver.api`.
+_MODULES = {
     "Certificate": "evolver.types.history",
+    "Event": "evolver.types.events",
+    "EvolverError": "evolver.errors",
+    "GradingReport": "evolver.suites.report",
+    "Status": "evolver.reports.status",
+    "SuiteReport": "evolver.suites.report",
     "Version": "evolver.types.history",
+    "grade_suite": "evolver.suites.grading",
+    "run_suite": "evolver.suites.running",
 }
 __all__ = [
     "Certificate",
@@ -80,6 +79,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name not in _EXPORTS:
+        if name not in __all__:
             raise AttributeError(f"module 'evolver' has no attribute {name!r}")
-        return getattr(import_module(_EXPORTS[name]), name)
+        return getattr(import_module(_MODULES.get(name, "evolver.api")), name)

@@ -362,7 +362,7 @@ def _settle(workspace: Workspace, options: Mapping[str, Any]) -> tuple[dict[str,
 
 
 def _choose(workspace: Workspace, config: Config, options: Mapping[str, Any]) -> "tuple[ProposerChoice, int]":
-    """The proposer, and how many candidates it makes an iteration."""
+    """The proposer, and how many candidates it makes per iteration."""
     from evolver.proposers.choice import choose_proposer
     from evolver.proposers.tuner.proposer import CANDIDATES
     from evolver.runtime.environment import project_environment

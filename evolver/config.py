@@ -196,7 +196,7 @@ class SizeCheck(Section):
 
 
 class UsageCheck(Section):
-    """A limit on the mean a task: dollars, tokens or milliseconds."""
+    """A limit on the mean per task: dollars, tokens or milliseconds."""
 
     kind: Literal["cost", "tokens", "latency"]
     max: Annotated[float, Field(ge=0)]

@@ -22,6 +22,11 @@ _BINARY = re.compile(rf"{_ODD_BYTE}(?>.{{0,24}}?{_ODD_BYTE}){{100,}}+", re.DOTAL
 """Bytes as Python prints them, or decoded as if they were text."""
 _NODE_ERROR = re.compile(r"^[ \t]*\^+\n+(\S.*)", re.MULTILINE)
 """It follows the mark under the line that threw it."""
+_SAVING_WORDS = {
+    "cost": ("cost", "lower", "higher"),
+    "tokens": ("tokens", "fewer", "more"),
+    "latency": ("time", "less", "more"),
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -123,12 +128,9 @@ def show_margin(margin: float) -> str:
 
 
 def show_saving(share: float, measure: Measure) -> str:
-    noun = {"cost": "cost", "tokens": "tokens", "latency": "time"}[measure]
+    noun, less, more = _SAVING_WORDS[measure]
     if abs(share) < 0.0005:
         return f"the same {noun}"
-    less, more = {"cost": ("lower", "higher"), "tokens": ("fewer", "more"), "latency": ("less", "more")}[
-        measure
-    ]
     return f"{percent(abs(share))} {less if share > 0 else more} {noun}"
 
 

@@ -19,7 +19,7 @@ from evolver.workspace.traces import read_trace
 
 @dataclass(frozen=True)
 class PairedUse:
-    """One value a task, with its repeats averaged."""
+    """One value per task, with its repeats averaged."""
 
     tasks: list[Task]
     ours: list[float]

@@ -43,7 +43,7 @@ class Totals:
         return Usage.total([usage_of(self.runs), *loading])
 
     @property
-    def capped_usd_a_run(self) -> float:
+    def capped_usd_per_run(self) -> float:
         """The part of a run's cost that a budget sees, also where the whole is unknown."""
         return sum(run.usage.cost_usd or 0.0 for run in self.runs if run.usage) / max(1, len(self.runs))
 

@@ -1,1 +1,1 @@
-"""The checkpoints of the loop, a file each. `orchestrator.py` puts them in order."""
+"""The stages of the loop, and what they share. `orchestrator.py` puts the stages in order."""

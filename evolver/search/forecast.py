@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from evolver import state
 from evolver.conditions.certificates import changes_since, needs_test_runs
 from evolver.conditions.changes import only_scorer
 from evolver.config import Config
@@ -19,6 +18,7 @@ from evolver.search.race_saving import TIMED_SEARCH, TIMED_VALIDATION
 from evolver.search.reserve import experiments_needed
 from evolver.selection.effort import USUAL_PROPOSAL_USD, certificate_repeats, race_rule
 from evolver.selection.schedule import FIRST_BATCH
+from evolver.state import History
 from evolver.types.base import Frozen
 from evolver.types.history import BASELINE, Objective, Version, measure_of
 from evolver.wording import counted
@@ -56,88 +56,47 @@ class Forecast(Frozen):
 def forecast(
     workspace: Workspace, config: Config, proposer: str, slots: int, options: Mapping[str, Any]
 ) -> Forecast:
-    """`slots` is the number of candidates an iteration."""
-    records, rules = workspace.records(), config.evolution
-    history = [record.row for record in records]
-    measured = [record for record in records if record.row.version in (BASELINE, state.best(history).version)]
+    """`slots` is the number of candidates per iteration."""
+    history, rules = History(workspace), config.evolution
     fewest_iterations = min(rules.max_iterations, rules.stagnation_limit or rules.max_iterations)
     candidates = Counts(low=fewest_iterations * slots, high=rules.max_iterations * slots)
     notes: list[str] = []
-    objective = announce_objective(options, workspace, config, history, notes.append)
+    objective = announce_objective(options, workspace, config, history.rows, notes.append)
     experiments = 0
     if options.get("certify", True):
-        experiments = experiments_needed(objective, workspace, history, config, max(1, candidates.high))
-    runs = _task_runs(
-        workspace, config, records, candidates, experiments, objective, tries=proposer != "tuner"
-    )
+        experiments = experiments_needed(objective, workspace, history.rows, config, max(1, candidates.high))
 
-    run_costs = _costs(workspace, history, measured)
-    proposal_cost = _proposal_cost(history, proposer)
-    start_ups = _start_ups(state.best(history), config, candidates, experiments)
-    cost = None
-    if run_costs and start_ups.usd:
-        cap = math.inf if config.run.budget_usd is None else config.run.budget_usd
-        cost = Span(
-            low=min(
-                cap, runs.low * run_costs.low + candidates.low * (proposal_cost or 0.0) + start_ups.usd.low
-            ),
-            high=min(
-                cap,
-                runs.high * run_costs.high + candidates.high * (proposal_cost or 0.0) + start_ups.usd.high,
-            ),
-        )
-    paces = [_seconds_a_run(record, config.run.jobs) for record in measured]
-    slowest = max(*paces, _baseline_pace(state.baseline(history)))
-
+    runs = _task_runs(history, config, candidates, experiments, objective, tries=proposer != "tuner")
+    start_ups = _start_ups(history.best, config, candidates, experiments)
+    cost = _cost(history, config, proposer, candidates, runs, start_ups)
     notes += start_ups.notes
-    if proposer != "tuner":
-        if proposal_cost is None:
-            notes.append(f"What {proposer} itself costs is left out, since it has made no version here yet.")
-        notes.append("The proposer's own time is left out.")
-        if allowance := try_runs(config, workspace, history):
-            notes.append(
-                f"Each proposer may spend {allowance:,} task runs on `evolver try`. --try-runs sets that."
-            )
-    usage = state.baseline(history).usage
-    if usage and usage.calls:
-        notes.append(
-            "A version that sends longer prompts costs more and takes longer. Replayed calls cost nothing."
-        )
-    stored = state.History(workspace)
-    if unmetered := cap_warnings(stored_unmetered_runs(stored)) + build_cap_warnings(stored):
-        notes += unmetered
-    elif cost is None:
-        notes.append("The cost is unknown: give --price MODEL=IN/OUT to `init`, and use the gateway.")
+    notes += _proposer_notes(history, config, proposer)
+    notes += _cost_notes(history, is_known=cost is not None)
     return Forecast(
         proposer=proposer,
         iterations=rules.max_iterations,
         candidates=candidates.high,
         task_runs=runs,
         cost_usd=cost,
-        seconds=Span(
-            low=runs.low * min(paces) + start_ups.seconds.low,
-            high=runs.high * slowest + start_ups.seconds.high,
-        ),
+        seconds=_seconds(history, config, runs, start_ups),
         notes=tuple(notes),
     )
 
 
 def _task_runs(
-    workspace: Workspace,
+    history: History,
     config: Config,
-    records: Sequence[Record],
     candidates: Counts,
     experiments: int,
     objective: Objective | None,
     *,
     tries: bool,
 ) -> Counts:
-    history, splits = [record.row for record in records], workspace.origin.splits
-    best, in_full = state.best(history).version, splits["search"] + splits["validation"]
-    at_least = min(FIRST_BATCH, splits["search"]) if can_race(workspace, records) else in_full
+    workspace, splits = history.workspace, history.workspace.origin.splits
+    best, in_full = history.best.version, splits["search"] + splits["validation"]
+    at_least = min(FIRST_BATCH, splits["search"]) if can_race(workspace, history.records) else in_full
     low, high = candidates.low * at_least, candidates.high * in_full
-    baseline = next(record for record in records if record.row.version == BASELINE)
-    usd, noisy = run_usd(workspace, history), baseline.noisy and config.eval.repeats == 1
+    usd, noisy = run_usd(workspace, history.rows), history.baseline.noisy and config.eval.repeats == 1
     rule = race_rule(usd * in_full, USUAL_PROPOSAL_USD, noisy=noisy)
     if tries and rule.second_run:
         high += round(candidates.high * 2 * in_full * (1 if rule.repeats_ties(in_full) else _DIFFERING))
@@ -149,12 +108,11 @@ def _task_runs(
         high += test_runs * certificate_repeats(test_runs * usd, 0.0, noisy=noisy)
         if best != BASELINE and needs_test_runs(workspace, best):
             low += 2 * splits["test"]
-    best_record = next(record for record in records if record.row.version == best)
-    if not only_scorer(changes_since(best_record.conditions, workspace)):
+    if not only_scorer(changes_since(history.record_of(best).conditions, workspace)):
         low, high = low + in_full, high + in_full
     low, high = low * config.eval.repeats, high * config.eval.repeats
     if tries:
-        high += candidates.high * try_runs(config, workspace, history)
+        high += candidates.high * try_runs(config, workspace, history.rows)
     if config.run.max_task_runs is not None:
         low, high = min(low, config.run.max_task_runs), min(high, config.run.max_task_runs)
     return Counts(low=low, high=high)
@@ -201,23 +159,38 @@ def _start_ups(best: Version, config: Config, candidates: Counts, experiments: i
     return _StartUps(dollars if len(priced) == len(parts) else None, seconds, notes)
 
 
+def _cost(
+    history: History, config: Config, proposer: str, candidates: Counts, runs: Counts, start_ups: _StartUps
+) -> Span | None:
+    """A task run costs between the baseline's and the best version's, and its share of the judge's."""
+    rows = (history.baseline.row, history.best)
+    known = [row.per_task.cost_usd for row in rows if row.per_task and row.per_task.cost_usd is not None]
+    judging = judging_usd(history.workspace, history.rows)
+    if judging is None or not known or start_ups.usd is None:
+        return None
+    proposal = _proposal_cost(history.rows, proposer) or 0.0
+    low = runs.low * (min(known) + judging) + candidates.low * proposal + start_ups.usd.low
+    high = runs.high * (max(known) + judging) + candidates.high * proposal + start_ups.usd.high
+    cap = math.inf if config.run.budget_usd is None else config.run.budget_usd
+    return Span(low=min(cap, low), high=min(cap, high))
+
+
 def _proposal_cost(history: Sequence[Version], proposer: str) -> float | None:
     authors = [row.proposer for row in history if row.proposer and row.proposer.name == proposer]
     known = [author.cost_usd for author in authors if author.cost_usd is not None]
     return mean(known) if known else None
 
 
-def _costs(workspace: Workspace, history: Sequence[Version], measured: Sequence[Record]) -> Span | None:
-    """The lowest and highest cost of one task run, with its share of the judge's."""
-    costs = [record.row.per_task.cost_usd if record.row.per_task else None for record in measured]
-    judging = judging_usd(workspace, history)
-    known = [cost for cost in costs if cost is not None]
-    if judging is None or not known:
-        return None
-    return Span(low=min(known) + judging, high=max(known) + judging)
+def _seconds(history: History, config: Config, runs: Counts, start_ups: _StartUps) -> Span:
+    measured = (history.baseline, history.record_of(history.best.version))
+    paces = [_seconds_per_run(record, config.run.jobs) for record in measured]
+    slowest = max(*paces, _baseline_pace(history.baseline.row))
+    return Span(
+        low=runs.low * min(paces) + start_ups.seconds.low, high=runs.high * slowest + start_ups.seconds.high
+    )
 
 
-def _seconds_a_run(record: Record, jobs: int | None) -> float:
+def _seconds_per_run(record: Record, jobs: int | None) -> float:
     capacity = local_capacity()
     at_once = jobs or choose_jobs(record.load, capacity)
     return max(record.wall_ms / at_once, record.cpu_ms / capacity.cores) / 1000
@@ -231,3 +204,31 @@ def _baseline_pace(baseline: Version) -> float:
     building = baseline.build.seconds if baseline.build else 0.0
     loading = baseline.loading.ms / 1000 if baseline.loading else 0.0
     return (taken.total_seconds() - building - loading) / baseline.task_runs
+
+
+def _proposer_notes(history: History, config: Config, proposer: str) -> list[str]:
+    if proposer == "tuner":
+        return []
+    notes = []
+    if _proposal_cost(history.rows, proposer) is None:
+        notes.append(f"What {proposer} itself costs is left out, since it has made no version here yet.")
+    notes.append("The proposer's own time is left out.")
+    if allowance := try_runs(config, history.workspace, history.rows):
+        notes.append(
+            f"Each proposer may spend {allowance:,} task runs on `evolver try`. --try-runs sets that."
+        )
+    return notes
+
+
+def _cost_notes(history: History, *, is_known: bool) -> list[str]:
+    notes = []
+    usage = history.baseline.row.usage
+    if usage and usage.calls:
+        notes.append(
+            "A version that sends longer prompts costs more and takes longer. Replayed calls cost nothing."
+        )
+    if unmetered := cap_warnings(stored_unmetered_runs(history)) + build_cap_warnings(history):
+        notes += unmetered
+    elif not is_known:
+        notes.append("The cost is unknown: give --price MODEL=IN/OUT to `init`, and use the gateway.")
+    return notes

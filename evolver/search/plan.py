@@ -39,7 +39,7 @@ class Planner:
         slots: int,
         report: Reporter,
     ) -> None:
-        """`slots` is the number of candidates an iteration."""
+        """`slots` is the number of candidates per iteration."""
         self._history = history
         self._workspace = history.workspace
         self._rules = rules

@@ -37,7 +37,7 @@ class CertificateReserve:
         pairs = experiments * workspace.origin.splits["test"] * self.evaluator.config.eval.repeats
         if self.budget.cap_usd is not None and pairs:
             start_up = experiments * certificate_start_up_usd([history.baseline.row, history.best])
-            self.budget.keep_back(_MARGIN * (pairs * self._dollars_a_pair(contender) + start_up))
+            self.budget.keep_back(_MARGIN * (pairs * self._usd_per_pair(contender) + start_up))
         best = history.best.version
         fits = scheduler.runs_left is not None and 2 * pairs <= scheduler.runs_left
         scheduler.runs_kept = (
@@ -54,7 +54,7 @@ class CertificateReserve:
             return " A cap keeps room for the certificate, unless you add --no-certify."
         return ""
 
-    def _dollars_a_pair(self, contender: Candidate | None) -> float:
+    def _usd_per_pair(self, contender: Candidate | None) -> float:
         evaluator, history = self.evaluator, self.evaluator.history
         dearest = _capped_usd(history.best.version, history.best.per_task, evaluator)
         if contender and not contender.defect:
@@ -112,4 +112,4 @@ def _capped_usd(version: str, per_task: PerTask | None, evaluator: Evaluator) ->
     """What one task run takes from the cap, which is known even where its whole cost is not."""
     if per_task and per_task.cost_usd is not None:
         return per_task.cost_usd
-    return Totals(evaluator, evaluator.load(version)).capped_usd_a_run
+    return Totals(evaluator, evaluator.load(version)).capped_usd_per_run

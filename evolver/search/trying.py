@@ -14,8 +14,8 @@ from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.metrics import metric_means
 from evolver.evaluation.scheduler import ForbiddenModel
 from evolver.proposers.proposer import Assignment
+from evolver.search.draft_copy import copy_draft
 from evolver.search.drafts import named_parent
-from evolver.search.snapshot import copy_draft
 from evolver.selection.intervals import differences
 from evolver.selection.schedule import race_order
 from evolver.types.history import PerTask

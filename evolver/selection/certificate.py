@@ -23,8 +23,6 @@ class Proof:
     proven: bool
     tasks_needed: int | None
     """To prove a gain as large as the one seen. None if it is proven, or if none was seen."""
-    level: float
-    """Of the interval: 0.95 at the first look, and more at each later one."""
 
 
 def alpha_at(look: int) -> float:
@@ -50,7 +48,7 @@ def prove_gain(
         margin = max(delta.mean - delta.low, (delta.high - delta.low) / 2)
         room = 1 + normal_quantile(POWER) / normal_quantile(1 - alpha / 2)
         needed = _round_up((tasks or len(candidate)) * (room * margin / delta.mean) ** 2)
-    return Proof(delta, proven, needed, 1 - alpha)
+    return Proof(delta, proven, needed)
 
 
 def provable_gain(test_tasks: int, baseline_scores: Scores, power: float = POWER) -> float:

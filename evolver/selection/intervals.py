@@ -13,9 +13,9 @@ from evolver.types.history import Delta
 
 Values: TypeAlias = NDArray[np.float64]
 Scores: TypeAlias = Sequence[float] | Values
-"""One score a task, with its repeats averaged."""
+"""One score per task, with its repeats averaged."""
 Clusters: TypeAlias = Sequence[Hashable] | None
-"""One label a task. Tasks that share a label are not independent evidence."""
+"""One label per task. Tasks that share a label are not independent evidence."""
 
 _FAR_TAIL = 0.02
 """Below this alpha, as at later looks, the normal quantile is too lenient for a few dozen tasks."""

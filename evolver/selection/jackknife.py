@@ -22,7 +22,7 @@ def groups(n: int, clusters: Clusters = None) -> list[list[int]]:
 
 
 def pseudo_values(whole: float, without_each: Scores) -> Values:
-    """One value a group, which vary as the groups' own scores would and whose mean is `whole`."""
+    """One value per group, which vary as the groups' own scores would and whose mean is `whole`."""
     rest = np.asarray(without_each, float)
     if len(rest) < 2:
         return np.array([whole])

@@ -25,7 +25,7 @@ def proven_share(tasks, gain, runs=1000):
 def test_each_look_widens_the_interval_until_a_narrow_proof_is_lost():
     scores = [1] * 9 + [0] * 51, [0] * 8 + [1] * 2 + [0] * 50
     first, second, third = (prove_gain(*scores, look) for look in (1, 2, 3))
-    assert first.level == 0.95
+    assert alpha_at(1) == 0.05
     assert first.delta.low > second.delta.low > third.delta.low
     assert (first.proven, third.proven) == (True, False)
     assert sum(alpha_at(look) / 2 for look in range(1, 10_000)) < 0.05
