@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolver.applying.plan import Conflict, merge_blobs
+from evolver.applying.writes import obstacles, read_user_file
 from evolver.errors import InputError
 from evolver.types.base import Frozen
 from evolver.types.history import Version
-from evolver.vcs.git import Blob
+from evolver.vcs.git import Blob, FileChange
 from evolver.vcs.lines import is_text, merge_marked
 from evolver.workspace.files import remove, write_atomic
 from evolver.workspace.folder import Workspace
@@ -34,18 +35,22 @@ def take_change(workspace: Workspace, history: Sequence[Version], row: Version, 
         raise InputError(
             f"{unsettled[0]} still holds a conflict.", "First settle the lines between <<<<<<< and >>>>>>>."
         )
-    changed, conflicts = [], {}
+    files, conflicts = {}, {}
     for name in sorted(old_names | new_names):
-        base, ours, theirs = (_blob(folder / name) for folder in (before, draft, after))
+        base, ours, theirs = (read_user_file(folder / name) for folder in (before, draft, after))
         try:
             merged = merge_blobs(base, ours, theirs)
         except Conflict:
             merged, conflicts[name] = _unsettled(base, ours, theirs, row.version)
-        if merged == ours:
-            continue
-        if name not in conflicts:
-            changed.append(name)
-        write_blob(draft / name, merged)
+        if merged != ours:
+            files[draft / name] = FileChange(name, ours, merged)
+    blocked = obstacles(files)
+    conflicts |= blocked
+    # Deletions go first, since a file and a folder may change places.
+    for path, change in sorted(files.items(), key=lambda item: item[1].new is not None):
+        if change.name not in blocked:
+            write_blob(path, change.new)
+    changed = [change.name for change in files.values() if change.name not in conflicts]
     return Taken(version=row.version, changed=tuple(changed), conflicts=conflicts)
 
 
@@ -65,13 +70,10 @@ def _unsettled(
     return marked, "settle the lines between <<<<<<< and >>>>>>>"
 
 
-def _blob(path: Path) -> Blob | None:
-    return Blob.read(path) if path.is_file() else None
-
-
 def write_blob(path: Path, blob: Blob | None) -> None:
-    if blob is None:
+    """A folder at `path` is removed, so ask `obstacles` first."""
+    if blob is None or path.is_dir():
         remove(path)
-        return
-    write_atomic(path, blob.data)
-    path.chmod(0o755 if blob.executable else 0o644)
+    if blob is not None:
+        write_atomic(path, blob.data)
+        path.chmod(0o755 if blob.executable else 0o644)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import evolver
 from evolver.errors import InputError
 from evolver.vcs.lines import merge, merge_marked
+from tests.support.files import write
 from tests.support.in_process import harness
 
 TOP = "a = 1\n\n\n\nb = 1\n\n\n"
@@ -54,6 +55,31 @@ def test_only_a_draft_is_written_to(loop, draft):
     ):
         with pytest.raises(InputError, match=why):
             evolver.take("v001", folder, folder=loop.folder)
+
+
+def take_between(loop, draft, old, new):
+    """The draft starts with the files `old`, and v001 replaces them with `new`."""
+    for folder, files in ((loop.root / "baseline", old), (draft, old), (loop.root / "harnesses/v001", new)):
+        write(folder, files)
+    return evolver.take("v001", draft, folder=loop.folder)
+
+
+def test_a_file_can_take_the_place_of_a_folder(loop, draft):
+    taken = take_between(loop, draft, {"prompts/deep/one.txt": "one"}, {"prompts": "all"})
+    assert not taken.conflicts and (draft / "prompts").read_text() == "all"
+
+
+def test_a_folder_can_take_the_place_of_a_file(loop, draft):
+    taken = take_between(loop, draft, {"prompts": "all"}, {"prompts/one.txt": "one"})
+    assert not taken.conflicts and (draft / "prompts/one.txt").read_text() == "one"
+
+
+@pytest.mark.parametrize(("own", "added"), [("notes/mine.txt", "notes"), ("notes", "notes/theirs.txt")])
+def test_a_file_of_the_draft_that_is_in_the_way_stays_as_a_conflict(loop, draft, own, added):
+    write(draft, {own: "mine"})
+    taken = take_between(loop, draft, {}, {added: "theirs"})
+    assert (taken.changed, list(taken.conflicts)) == (("harness.py",), [added])
+    assert (draft / own).read_text() == "mine"
 
 
 @given(*[st.lists(st.sampled_from([b"a\n", b"b\n", b"c\n", b"d\n"]), max_size=8).map(b"".join)] * 3)
