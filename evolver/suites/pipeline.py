@@ -42,13 +42,20 @@ def run_pipeline(
     chosen = [flag_choice("--steps", name, suite.pipeline) for name in only] or list(suite.pipeline)
     settings = {name: {**step, **overrides.get(name, {})} for name, step in suite.pipeline.items()}
     steps = {name: step for name, step in settings.items() if name in chosen}
-    stored = settings.get("run", {}).get("output", suite.files[0].with_name("report.json"))
+    stored_report = settings.get("run", {}).get("output", suite.files[0].with_name("report.json"))
+    grade, export = settings.get("grade", {}), settings.get("envelope", {})
+    to_grade, to_export = grade.get("input", stored_report), export.get("report", stored_report)
+    inputs = {
+        "run": [],
+        "grade": [to_grade],
+        "envelope": [to_export, export.get("grading", grade.get("output"))],
+    }
     outcome = PipelineOutcome()
     if "grade" in steps:
         open_judge(services, suite.judge, suite.agent)  # Before the run is paid for.
     taken = list(suite.files)
-    for step in steps.values():
-        files.check_output(step["output"], taken)
+    for name, step in steps.items():
+        files.check_output(step["output"], [*taken, *inputs[name]])
         taken.append(step["output"])
 
     if "run" in steps:
@@ -58,18 +65,15 @@ def run_pipeline(
         outcome.written["run"] = run["output"]
         outcome.failed_step = None if outcome.report.passed else "run"
     if "grade" in steps and not outcome.failed_step:
-        grade = steps["grade"]
-        source = grade.get("input", stored)
-        report, at_once = files.read_report(source), grade.get("maxConcurrent")
-        plan = GradePlan(report, suite.judge, source, grade["output"], at_once, resume=resume)
+        report, at_once = files.read_report(to_grade), grade.get("maxConcurrent")
+        plan = GradePlan(report, suite.judge, to_grade, grade["output"], at_once, resume=resume)
         outcome.grading = grade_plan(services, plan)
         outcome.written["grade"] = grade["output"]
         outcome.failed_step = None if outcome.grading.passed else "grade"
     if "envelope" in steps and not outcome.failed_step:
-        export = steps["envelope"]
-        report = files.read_report(export.get("report", stored))
+        report = files.read_report(to_export)
         grading = files.read_grading(export["grading"]) if "grading" in export else outcome.grading
-        grading = grading or stored_grading(report, settings.get("grade", {}).get("output"))
+        grading = grading or _stored_grading(report, grade.get("output"))
         envelope = build_envelope(report, grading, suite, transcripts=not export.get("noTranscript"))
         files.write(
             export["output"], projection_text(project(envelope, export.get("projection", "envelope")))
@@ -79,7 +83,7 @@ def run_pipeline(
     return outcome
 
 
-def stored_grading(report: SuiteReport, path: Path | None) -> GradingReport | None:
+def _stored_grading(report: SuiteReport, path: Path | None) -> GradingReport | None:
     """The grading that an earlier pipeline left, unless it is of another run."""
     grading = files.read_grading(path) if path and path.is_file() else None
     return grading if grading and grading.is_of(report) else None
@@ -87,6 +91,6 @@ def stored_grading(report: SuiteReport, path: Path | None) -> GradingReport | No
 
 def configured_grading(report: SuiteReport, suite: Suite | None) -> GradingReport | None:
     steps = (suite and suite.pipeline) or {}
-    return stored_grading(
+    return _stored_grading(
         report, steps.get("envelope", {}).get("grading") or steps.get("grade", {}).get("output")
     )

@@ -12,7 +12,7 @@ from evolver.suites.files import read_report
 from evolver.suites.grading import grade_suite
 from tests.support.cli import evolver
 from tests.support.needs import shared
-from tests.support.suites import case, session, stored_report
+from tests.support.suites import case, session, stored_report, write_suite
 
 A, B, C = ("mcp__shop__A", {"x": 1, "y": [2]}), ("B", {}), ("C", {})
 STEPS = [{"tool_name": "A", "tool_input": '{"y": [2.0], "x": 1}'}, {"tool_name": "B"}]
@@ -129,3 +129,27 @@ def test_fuzz_a_damaged_report_is_exported_or_refused(stored, data):
         json.dumps(
             [rendering.as_json(report, report), project(build_envelope(report, None, None), "instances")]
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["report.json", "grading.json"])
+def test_a_pipeline_writes_no_envelope_over_what_it_is_made_from(tmp_path, source):
+    graded = case("a", expectations=["apples"])
+    report = stored_report(tmp_path, [(graded, [session("apples")])])
+    grade_suite(report, judge=lambda *_: [{"passed": True, "evidence": ""}], output=tmp_path / "grading.json")
+    write_suite(tmp_path, [graded], pipeline={"run": {}, "grade": {}, "envelope": {}})
+    before = (tmp_path / source).read_text()
+
+    done = evolver(
+        tmp_path,
+        "suite",
+        "pipeline",
+        "suite.yaml",
+        "--steps",
+        "envelope",
+        "--envelope-output",
+        source,
+        code=2,
+    )
+
+    assert "is also an input" in done.stderr and (tmp_path / source).read_text() == before
