@@ -48,4 +48,4 @@ def require_writable(path: Path) -> None:
             f"Cannot write {path}: {error.strerror}.", "Name another file with --output."
         ) from None
     if is_new:
-        path.unlink()
+        path.resolve().unlink()
