@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from evolver.vcs.lines import shared_ends
 from evolver.wording import clipped
 
 _WORDS = re.compile(r"\w+|\s+|.")
@@ -51,8 +52,7 @@ def _pairs(removed: Sequence[int], added: Sequence[int], lines: Sequence[str]) -
 
 def _marked_pair(old: str, new: str) -> tuple[Line, Line]:
     before, after = _WORDS.findall(old[1:]), _WORDS.findall(new[1:])
-    start = _shared_start(before, after)
-    end = _shared_start(before[start:][::-1], after[start:][::-1])
+    start, end = shared_ends(before, after)
     middles = before[start : len(before) - end], after[start : len(after) - end]
     blocks = [difflib.Match(len(middles[0]), len(middles[1]), 0)]
     if max(map(len, middles)) <= _MOST_WORDS:
@@ -70,10 +70,6 @@ def _marked_pair(old: str, new: str) -> tuple[Line, Line]:
         return [Piece("".join(piece.text for piece in run), is_changed) for is_changed, run in runs]
 
     return pieces("-", before, 0), pieces("+", after, 1)
-
-
-def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
-    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
 def _shortened(line: Line, most_chars: int) -> Line:

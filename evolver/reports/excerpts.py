@@ -1,6 +1,7 @@
 """Shortens a task's input or output for a list, and keeps the part that sets it apart."""
 
 from evolver.types.base import Json
+from evolver.vcs.lines import shared_ends
 from evolver.wording import ends_of, json_text
 
 _CONTEXT = 80
@@ -45,19 +46,11 @@ def _shortened(text: str, other: str, most: int) -> str:
     """What it shares with `other` at either end, such as a template, goes first."""
     if text == other:
         return _one_line(ends_of(text, most))
-    shared_start = _shared_length(text, other)
-    shared_end = _shared_length(text[shared_start:][::-1], other[shared_start:][::-1])
+    shared_start, shared_end = shared_ends(text, other)
     start = shared_start - _CONTEXT if shared_start > 2 * _CONTEXT else 0
     cut_end = shared_end - _CONTEXT if shared_end > 2 * _CONTEXT else 0
     own = ends_of(text[start : len(text) - cut_end], most)
     return _one_line(f"{_left_out(start)} {own} {_left_out(cut_end)}")
-
-
-def _shared_length(text: str, other: str) -> int:
-    for place, (own, theirs) in enumerate(zip(text, other, strict=False)):
-        if own != theirs:
-            return place
-    return min(len(text), len(other))
 
 
 def _left_out(count: int) -> str:

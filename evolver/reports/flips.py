@@ -1,6 +1,5 @@
-"""The tasks that the best version fixed or broke, as text, and packed to fit a page."""
+"""The tasks that the best version fixed or broke, with both runs of each as text."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from evolver.workspace.traces import read_trace
 
 MAX_CHARS = 4096
 MAX_CALLS = 8
-_MIN_CHARS = 64
+MIN_CHARS = 64
 _UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NOISE = {"id", "type", "index", "logprobs", "finish_reason", "finishReason", "cache_control", "signature"}
 
@@ -81,9 +80,10 @@ def flips_between(workspace: Workspace, old: Journal, new: Journal, tasks: Seque
         if not keys or (was is not None and now is not None and abs(now - was) <= 1e-12 * abs(was)):
             continue
         # Of several runs, those are shown that make the difference.
-        lowest, highest = (min, max) if (now or 0.0) > (was or 0.0) else (max, min)
-        old_key = lowest(keys, key=lambda key: old_runs.get(key, 0.0))
-        new_key = highest(keys, key=lambda key: new_runs.get(key, 0.0))
+        improved = (now or 0.0) > (was or 0.0)
+        pick_old, pick_new = (min, max) if improved else (max, min)
+        old_key = pick_old(keys, key=lambda key: old_runs.get(key, 0.0))
+        new_key = pick_new(keys, key=lambda key: new_runs.get(key, 0.0))
         flip = _flip(
             task,
             _side(workspace, old, old_key, was, [old_runs[key] for key in keys if key in old_runs]),
@@ -116,7 +116,7 @@ def _fields(value: Json) -> str:
         lines = [f"{name}: {json_text(item)}" for name, item in value.items()]
     else:
         return as_text(value)
-    return as_text("\n".join(_clip(line, max(_MIN_CHARS, MAX_CHARS // len(lines))) for line in lines))
+    return as_text("\n".join(clip_middle(line, max(MIN_CHARS, MAX_CHARS // len(lines))) for line in lines))
 
 
 def _side(
@@ -145,7 +145,10 @@ def _call_parts(call: dict[str, Json]) -> Iterator[tuple[str, str]]:
     parts: list[tuple[str, Json]] = []
     for name in ("system", "instructions", "systemInstruction", "messages", "input", "contents"):
         value = request.get(name) if isinstance(request, dict) else None
-        for item in value[-2 * MAX_CALLS :] if isinstance(value, list) else [value] if value else []:
+        if not value:
+            continue
+        items = value if isinstance(value, list) else [value]
+        for item in items[-2 * MAX_CALLS :]:
             parts.append((str(item.get("role", name)) if isinstance(item, dict) else name, item))
     if isinstance(reply, dict):
         reply = next(
@@ -157,17 +160,16 @@ def _call_parts(call: dict[str, Json]) -> Iterator[tuple[str, str]]:
 
 def _words(value: Json, depth: int = 0) -> Iterator[str]:
     if isinstance(value, dict | list) and depth < 20:
-        items = (
-            [v for k, v in value.items() if k not in (*_NOISE, "role")] if isinstance(value, dict) else value
-        )
-        for item in items:
+        if isinstance(value, dict):
+            value = [item for name, item in value.items() if name not in _NOISE and name != "role"]
+        for item in value:
             yield from _words(item, depth + 1)
     elif value is not None:
         yield str(value)
 
 
 def as_text(value: Json) -> str:
-    return visible(_clip(json_text(value), MAX_CHARS))
+    return visible(clip_middle(json_text(value), MAX_CHARS))
 
 
 def visible(text: str) -> str:
@@ -175,44 +177,6 @@ def visible(text: str) -> str:
     return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def _clip(text: str, most: int) -> str:
+def clip_middle(text: str, most: int) -> str:
     """Keeps the end too, which is where a traceback and most prompts say the most."""
     return text if len(text) <= most else f"{text[: most * 3 // 4]} […] {text[-(most // 4) :]}"
-
-
-def pack(flips: Sequence[Flip], max_bytes: int) -> str:
-    """JSON for a script element. To fit, texts are shortened, then calls and at last tasks left out."""
-    chars, with_calls, count = MAX_CHARS, True, len(flips)
-    while (size := len((packed := _pack(flips[:count], chars, with_calls)).encode())) > max_bytes:
-        if chars > _MIN_CHARS:
-            chars = max(_MIN_CHARS, int(chars * min(0.6, max_bytes / size)))
-        elif with_calls:
-            with_calls = False
-        else:
-            count = int(count * 0.95 * max_bytes / size)
-    return packed
-
-
-def _pack(flips: Sequence[Flip], chars: int, with_calls: bool) -> str:
-    """The page's script reads these arrays by position. A text is stored once and used by its number."""
-    texts: dict[str, int] = {}
-
-    def text(value: str) -> int:
-        return texts.setdefault(_clip(value, chars + 8), len(texts))
-
-    def side(run: Side) -> list[Json]:
-        calls = [[text(each) for part in call for each in part] for call in run.calls] if with_calls else []
-        score = run.score if run.score is None else float(f"{run.score:.4g}")
-        shown = [score, text(run.output), int(run.failed), text(run.explanation)]
-        return [*shown, calls, run.call_count, text(run.repeats)]
-
-    rows = [
-        [
-            *map(text, (flip.kind, flip.id, flip.split, flip.input, flip.expected)),
-            side(flip.before),
-            side(flip.after),
-        ]
-        for flip in flips
-    ]
-    document = json.dumps({"texts": list(texts), "tasks": rows}, ensure_ascii=False, separators=(",", ":"))
-    return document.replace("<", "\\u003c")

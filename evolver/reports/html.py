@@ -10,7 +10,7 @@ from evolver.reports.charts import Branch, ChartAxis, frontier_chart, lineage_tr
 from evolver.reports.contents import Contents, FileDiff, rival_of
 from evolver.reports.page import render_page
 from evolver.selection.intervals import mean_interval
-from evolver.types.history import Delta
+from evolver.types.history import Delta, Version
 from evolver.wording import dollars
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
@@ -24,7 +24,7 @@ _SHORT_HISTORY = 12
 def render_html(workspace: Workspace, contents: Contents) -> str:
     history, certificate = contents.history, contents.certificate
     delta = certificate.delta if certificate else None
-    scores = score_chart(history, _intervals(workspace))
+    scores = score_chart(history, _intervals(workspace, history))
     return render_page(
         "report.html",
         contents.flips,
@@ -41,13 +41,13 @@ def render_html(workspace: Workspace, contents: Contents) -> str:
     )
 
 
-def _intervals(workspace: Workspace) -> dict[str, Delta]:
+def _intervals(workspace: Workspace, history: Sequence[Version]) -> dict[str, Delta]:
     """Each version's score, with the 95% interval of a mean over the tasks that it ran.
 
     One that was stopped early may have had easy tasks, so it is placed by its difference from its rival.
     """
     failure_score = workspace.config().eval.failure_score or 0.0
-    weights, history = task_weights(workspace), workspace.history()
+    weights = task_weights(workspace)
     found = {}
     for row in history:
         score = row.combined_score

@@ -4,7 +4,8 @@ import base64
 import hashlib
 from collections.abc import Sequence
 
-from evolver.reports.flips import Flip, pack
+from evolver.reports.flips import Flip
+from evolver.reports.packing import pack
 from evolver.reports.rendering import TEMPLATES, environment
 
 MAX_BYTES = 9_500_000

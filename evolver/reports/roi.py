@@ -86,5 +86,9 @@ def _add_up(agent: str, model: str | None, effort: str | None, rows: Sequence[Ve
 
 
 def _cost(row: Version) -> float | None:
-    tasks = row.usage.paid_usd if row.usage else row.cost_usd if row.task_runs else 0.0
+    tasks: float | None = 0.0
+    if row.usage:
+        tasks = row.usage.paid_usd
+    elif row.task_runs:
+        tasks = row.cost_usd
     return add_costs([row.proposer.cost_usd if row.proposer else 0.0, tasks])

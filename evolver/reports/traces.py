@@ -9,9 +9,9 @@ from evolver.types.base import Frozen, Json
 from evolver.wording import json_text
 from evolver.workspace.files import read_bytes, walk
 from evolver.workspace.folder import Workspace
-from evolver.workspace.public import SearchRun, search_runs
+from evolver.workspace.public import SearchRun, missed_runs, search_runs
 
-_MATCHES_A_TASK = 5
+_MATCHES_PER_TASK = 5
 _AROUND_A_MATCH = 80
 
 
@@ -51,7 +51,7 @@ def query(
 ) -> list[TaskTrace]:
     """Worst first. All conditions must hold."""
     runs = search_runs(workspace, version)
-    top = max((run.score for run in runs if run.score is not None), default=0.0)
+    missed = {run.task for run in missed_runs(runs)} if failed else set()
     logs = _logs(workspace.version_dir(version), runs) if grep or task or failed else {}
     if task is not None:
         runs = [run for run in runs if run.task == task] or [run for run in runs if run.folder.name == task]
@@ -64,9 +64,14 @@ def query(
     pattern = _compile(grep) if grep else None
     found = []
     for run in sorted(runs, key=lambda run: (not run.error, run.score or 0.0)):
-        other = others.get(run.task)
-        if (failed and not run.missed(top)) or (flipped and not (other and _differ(run, other))):
+        if failed and run.task not in missed:
             continue
+        before = None
+        if flipped:
+            other = others.get(run.task)
+            if other is None or not _differ(run, other):
+                continue
+            before = Before(version=flipped, score=other.score, output=other.output)
         matches = tuple(_matches(pattern, run, logs.get(run.task, {}))) if pattern else ()
         if pattern and not matches:
             continue
@@ -76,14 +81,16 @@ def query(
         found.append(
             TaskTrace(
                 version=version,
-                **{name: getattr(run, name) for name in ("task", "score", "input", "expected", "output")},
+                task=run.task,
+                score=run.score,
+                input=run.input,
+                expected=run.expected,
+                output=run.output,
                 error=run.error,
                 feedback=run.feedback,
                 folder=str(run.folder),
-                before=Before(version=flipped, score=other.score, output=other.output)
-                if other and flipped
-                else None,
-                matches=matches[:_MATCHES_A_TASK],
+                before=before,
+                matches=matches[:_MATCHES_PER_TASK],
                 calls=tuple(run.calls) if task else (),
                 files=files,
             )

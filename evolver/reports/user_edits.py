@@ -82,10 +82,8 @@ def _new_harness_files(workspace: Workspace, history: Sequence[Version]) -> list
 
     rubrics = [source.path for source in origin.scorer_imports if origin.scorer is None]
     leave_out = [workspace.to_user_path(path) for path in (*origin.answer_paths, *rubrics)]
-    file_filter, build = (
-        FileFilter(root, leave_out, options.get("exclude", ())),
-        state.baseline(history).build,
-    )
+    file_filter = FileFilter(root, leave_out, options.get("exclude", ()))
+    build = state.baseline(history).build
     with contextlib.suppress(InputError, OSError):
         return [
             workspace.from_user_path(path)

@@ -28,8 +28,7 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[LineEdit]:
-    head = _shared_start(old, new)
-    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    head, tail = shared_ends(old, new)
     old = old[head : len(old) - tail]
     new = new[head : len(new) - tail]
     if min(len(old), len(new)) > MAX_MATCHED_LINES:
@@ -41,7 +40,13 @@ def edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[LineEdit]:
     ]
 
 
-def _shared_start(old: Sequence[bytes], new: Sequence[bytes]) -> int:
+def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """How many items are the same at the start, and how many of the rest at the end."""
+    head = _shared_start(old, new)
+    return head, _shared_start(old[head:][::-1], new[head:][::-1])
+
+
+def _shared_start(old: Sequence[object], new: Sequence[object]) -> int:
     differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))
 
