@@ -145,30 +145,27 @@ class Workspace:
         return sorted(waiting, key=lambda candidate: int(candidate.version[1:]))
 
     def plan(self) -> Plan:
-        return self._read_or_new(self.private / "plan.json", Plan)
+        return self._read_or_new(Plan)
 
     def looks(self) -> Looks:
-        return self._read_or_new(self.private / "certificates.json", Looks)
+        return self._read_or_new(Looks)
 
     def look_dir(self, number: int) -> Path:
         return self.private / "looks" / str(number)
 
     def observed(self) -> Observed:
-        return self._read_or_new(self.private / "observed.json", Observed)
+        return self._read_or_new(Observed)
 
     def spend(self) -> TotalSpend:
-        return self._read_or_new(self.paid_for / "spend.json", TotalSpend)
+        return self._read_or_new(TotalSpend)
 
     def save(self, value: Origin | Plan | Looks | Observed | TotalSpend | Record | Candidate) -> None:
         if isinstance(value, Record):
             path = self.record_file(value.row.version)
         elif isinstance(value, Candidate):
             path = self.candidate_file(value.version)
-        elif isinstance(value, TotalSpend):
-            path = self.paid_for / "spend.json"
         else:
-            names = {Origin: "origin", Plan: "plan", Looks: "certificates", Observed: "observed"}
-            path = self.private / f"{names[type(value)]}.json"
+            path = self._file_of(type(value))
         write_json(path, value)
 
     def reclaim(self) -> None:
@@ -188,7 +185,18 @@ class Workspace:
                     raise
         return found
 
-    def _read_or_new(self, path: Path, model: type[M]) -> M:
+    def _file_of(self, model: type) -> Path:
+        files: dict[type, Path] = {
+            Origin: self.origin_file,
+            Plan: self.private / "plan.json",
+            Looks: self.private / "certificates.json",
+            Observed: self.private / "observed.json",
+            TotalSpend: self.paid_for / "spend.json",
+        }
+        return files[model]
+
+    def _read_or_new(self, model: type[M]) -> M:
+        path = self._file_of(model)
         return read_model(path, model) if path in json_files(path.parent) else model()
 
 

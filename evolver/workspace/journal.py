@@ -182,14 +182,12 @@ def certified_journals(workspace: Workspace, version: str) -> tuple[Journal, Jou
     """The test runs behind a version's certificate: its own, and the baseline's beside them."""
     looks = workspace.looks()
     certificate, look = looks.certificates.get(version), looks.latest.get(version)
-    if (
-        certificate
-        and look
-        and (folder := look.folder(workspace.look_dir(certificate.look), version)).exists()
-    ):
-        if certificate.against not in (None, BASELINE):
-            folder /= BASELINE
-        return Journal(workspace, version, folder=folder), Journal(workspace, BASELINE, folder=folder)
+    if certificate and look:
+        folder = look.folder(workspace.look_dir(certificate.look), version)
+        if folder.exists():
+            if certificate.against not in (None, BASELINE):
+                folder /= BASELINE
+            return Journal(workspace, version, folder=folder), Journal(workspace, BASELINE, folder=folder)
     return Journal(workspace, version, test=True), Journal(workspace, BASELINE, test=True)  # release 1.0's
 
 

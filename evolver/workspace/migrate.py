@@ -115,7 +115,9 @@ def _rows(workspace: Workspace, history: list[Json], notes_file: Path) -> list[V
         if not re.fullmatch(r"baseline|v\d+", name):
             raise ValueError(f"a version is named {name}")
         parent = rows.get(old.get("parent"))
-        verdict: Verdict = "baseline" if name == BASELINE else "promoted" if score > best else "not_better"
+        verdict: Verdict = "promoted" if score > best else "not_better"
+        if name == BASELINE:
+            verdict = "baseline"
         best = max(best, score)
         rows[name] = Version(
             version=name,

@@ -33,16 +33,17 @@ def state_page(summary: Summary) -> str:
 
 
 def history_page(history: Sequence[Version]) -> str:
-    sections = [
+    sections = [_section(row) for row in history if row.verdict != "baseline"]
+    return "\n".join(["# Proposer history\n", *sections])
+
+
+def _section(row: Version) -> str:
+    text = (
         f"## {row.version} (score: {show_row_score(row)}): {show_verdict(row)}\n\n"
         f"Based on {row.parent}. {row.hypothesis}\n\nResult: {row.reason}\n"
-        + (
-            f"Against {row.rival} on search tasks: {show_search_record(row)}\n"
-            if row.search_won is not None
-            else ""
-        )
-        + (f"Metrics: {show_metrics(row.metrics)}\n" if row.metrics else "")
-        for row in history
-        if row.verdict != "baseline"
-    ]
-    return "\n".join(["# Proposer history\n", *sections])
+    )
+    if row.search_won is not None:
+        text += f"Against {row.rival} on search tasks: {show_search_record(row)}\n"
+    if row.metrics:
+        text += f"Metrics: {show_metrics(row.metrics)}\n"
+    return text
