@@ -8,7 +8,7 @@ from evolver.config import Route
 from evolver.errors import InputError
 from evolver.suites.agent.scenario import AS_ROOT, OUTPUTS, Scenario, cannot_bypass
 from evolver.suites.config_layers import merge
-from evolver.suites.loading import Case, JudgeConfig, MatrixCell, Suite, load_suite
+from evolver.suites.loading import Case, MatrixCell, Suite, load_suite
 from evolver.types.base import Json
 from evolver.types.tasks import Task
 from evolver.workspace.files import FOLDER, walk
@@ -34,7 +34,7 @@ def suite_tasks(path: Path, harness: Path) -> SuiteTasks:
     suite, harness = load_suite(path), harness.resolve()
     judge = suite.judge
     notes = ["Each case runs once for each --repeats. Its `repetitions` and thresholds are for `suite run`."]
-    tasks = [_task(suite, case, cell, harness, judge, notes) for case, cell in suite.pairs()]
+    tasks = [_task(suite, case, cell, harness, notes) for case, cell in suite.pairs()]
     if len({task.id for task in tasks}) < len(tasks):
         raise InputError(f"{path}: two pairs of a case and a cell share a name.", "Use no @ in labels.")
     graded = any(case.expectations for case in suite.cases)
@@ -52,12 +52,11 @@ def suite_tasks(path: Path, harness: Path) -> SuiteTasks:
     )
 
 
-def _task(
-    suite: Suite, case: Case, cell: MatrixCell, harness: Path, judge: JudgeConfig, notes: list[str]
-) -> Task:
-    expected: dict[str, Json] = {"assertions": case.written, "expectations": case.expectations}
-    if case.expectations and judge.instruction:
-        expected["judge_instruction"] = judge.instruction
+def _task(suite: Suite, case: Case, cell: MatrixCell, harness: Path, notes: list[str]) -> Task:
+    written = [assertion.written for assertion in case.assertions]
+    expected: dict[str, Json] = {"assertions": written, "expectations": case.expectations}
+    if case.expectations and suite.judge.instruction:
+        expected["judge_instruction"] = suite.judge.instruction
     scenario = _portable(suite.scenario(case, cell), harness, notes)
     if cannot_bypass(scenario):
         notes.append(AS_ROOT)

@@ -101,19 +101,21 @@ def _decide(judge: Judge, standing: str, match: _AnswerPair) -> JudgedPair:
     if match.a == match.b:
         return pair("tie", "The answers are the same.")
     answers = {"A": ends_of(match.a, TRANSCRIPT_CHARS // 2), "B": ends_of(match.b, TRANSCRIPT_CHARS // 2)}
-    picks = []
+    known = {"prompt": match.cell.prompt, "expectations": match.cell.expectations}
+    winners, reasons = [], []
     for first, second in (("A", "B"), ("B", "A")):
-        known = {"prompt": match.cell.prompt, "expectations": match.cell.expectations}
         material = known | {"first": answers[first], "second": answers[second]}
         said = judge.ask(standing, material, _read_pick, judged=[match.a, match.b])
         if isinstance(said, Unscored):
             if said.cause == "price":  # Every later call would meet the same.
                 raise refusal_error(Refusal(kind="price", message=said.error))
             return pair(None, said.error)
-        picks.append(({"first": first, "second": second}.get(said[0], "tie"), said[1]))
-    if picks[0][0] != picks[1][0]:
+        place, reason = said
+        winners.append({"first": first, "second": second}.get(place, "tie"))
+        reasons.append(reason)
+    if winners[0] != winners[1]:
         return pair("tie", "The judge's pick changed with the order.")
-    return pair(picks[0][0], f"With A first: {picks[0][1]}")
+    return pair(winners[0], f"With A first: {reasons[0]}")
 
 
 def _read_pick(value: Json) -> tuple[str, str] | None:

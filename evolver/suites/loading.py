@@ -13,6 +13,7 @@ from evolver.suites.config_layers import ConfigLayer, check_ready, merge
 from evolver.suites.field_types import Text, flag_choice
 from evolver.suites.report import Reference, Step
 from evolver.suites.schema import (
+    JUDGES_AT_ONCE,
     CaseEntry,
     CaseFile,
     GradingFile,
@@ -36,8 +37,6 @@ class Case:
     id: str
     prompt: str
     assertions: list[Assertion]
-    written: list[Json]
-    """The assertions as the file has them."""
     expectations: list[str]
     repetitions: int
     settings: ConfigLayer
@@ -58,7 +57,7 @@ class MatrixCell:
 class JudgeConfig:
     agent: str | None = None
     layers: tuple[ConfigLayer, ...] = ()
-    max_concurrent: int = 2
+    max_concurrent: int = JUDGES_AT_ONCE
     instruction: str = ""
     folder: Path | None = None
     """Of the suite or the grading file that was named for it."""
@@ -167,7 +166,6 @@ def _case(entry: CaseEntry, location: Location) -> Case:
         id=entry.id,
         prompt=entry.prompt,
         assertions=entry.assertions,
-        written=[assertion.written for assertion in entry.assertions],
         expectations=entry.expectations,
         repetitions=entry.repetitions,
         settings=ConfigLayer(entry.config, location.at("config")),

@@ -211,8 +211,7 @@ def _run_one(services: Services, plan: RunPlan, pending: _PendingRepetition) -> 
         repetition_index=pending.index, duration_ms=round(trajectory.ms), cost_usd=trajectory.cost_usd
     )
     if not can_be_checked(scenario, trajectory, metering):
-        crash = _crash(trajectory, metering)
-        return run.model_copy(update={"error": crash})
+        return run.model_copy(update={"error": _crash(trajectory, metering)})
     view = View.of(trajectory, str(request.cwd))
     if plan.otel_output:
         labels = {"evolver.case": pending.case.id, "evolver.cell": pending.cell.label}

@@ -24,6 +24,7 @@ from evolver.types.base import Json
 
 MAX_REPETITIONS = 1_000
 MAX_CONCURRENT = 256
+JUDGES_AT_ONCE = 2
 PROJECTIONS = ("envelope", "trajectory", "instances")
 
 
@@ -76,7 +77,7 @@ class MatrixEntry(WrittenModel):
 
 class JudgeBlock(WrittenModel):
     adapter: AgentName | None = None
-    max_concurrent: Concurrency = Field(default=2, alias="maxConcurrent")
+    max_concurrent: Concurrency = Field(default=JUDGES_AT_ONCE, alias="maxConcurrent")
     system_instruction: str = ""
     config: ConfigValues
     """In the file, its keys stand beside the other three."""

@@ -13,7 +13,14 @@ from evolver.config import Config
 from evolver.errors import InputError
 from evolver.sandbox.box import Sandbox
 from evolver.suites.agent.options import AGENTS_AT_ONCE
-from evolver.suites.agent.scenario import Scenario, can_be_checked, own_time, request_for, unset_variables
+from evolver.suites.agent.scenario import (
+    ADDED_FOLDERS,
+    Scenario,
+    can_be_checked,
+    own_time,
+    request_for,
+    unset_variables,
+)
 from evolver.suites.transcript import transcript_of
 from evolver.types.runs import Execution, Job, Program, TaskLoad
 from evolver.workspace.programs import lay_files, paths_of
@@ -74,7 +81,7 @@ class AgentExecutor:
         lay_files(paths_of(job.program), copy)
         request = request_for(scenario, copy, self._environ, confined=self.confined)
         # A version holds no empty folders.
-        for folder in scenario.paths("cwd", "addDirs", "includeDirectories"):
+        for folder in scenario.paths("cwd", *ADDED_FOLDERS):
             with suppress(OSError):
                 if not folder.is_absolute():
                     (copy / folder).mkdir(parents=True)

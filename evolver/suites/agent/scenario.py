@@ -19,6 +19,7 @@ AS_ROOT = (
     "allowed. List any MCP tools under allowedTools."
 )
 OUTPUTS = ("debugFile", "outputLastMessage")
+ADDED_FOLDERS = ("addDirs", "includeDirectories")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 _CLAUDE_TOOLS = "Agent Bash Edit Glob Grep NotebookEdit Read Skill TodoWrite WebFetch WebSearch Write"
 
@@ -110,7 +111,7 @@ def request_for(scenario: Scenario, root: Path, environ: Mapping[str, str], *, c
             env["GEMINI_SANDBOX"], options["sandbox"] = kind, kind not in ("false", "0")
     known = options_of(scenario.agent)
     outputs = scenario.paths(*OUTPUTS)
-    folders = scenario.paths("addDirs", "includeDirectories") if writable else []
+    folders = scenario.paths(*ADDED_FOLDERS) if writable else []
     return Request(
         prompt=scenario.prompt,
         cwd=Path(options.get("cwd", root)),
