@@ -1,10 +1,6 @@
 """The sandbox: the one way in which evolver starts a program that it does not trust."""
 
 import os
-import resource
-import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,20 +12,17 @@ from evolver.errors import InputError
 from evolver.sandbox import landlock
 from evolver.sandbox.command import Closed, Command, Finished
 from evolver.sandbox.guest.folders import remove
-from evolver.sandbox.installs import GUEST, Installs, devices
+from evolver.sandbox.installs import Installs, devices
 from evolver.sandbox.keepers import Keepers, ServerGone
 from evolver.sandbox.landlock import Access, within
+from evolver.sandbox.launcher import Launcher
 from evolver.sandbox.process import Limits, Process, ProcessSpec
 from evolver.sandbox.scratch import Scratch
 from evolver.sandbox.shared_memory import PrivateMemory, SharedMemory, holds_files
 from evolver.sandbox.spool import Spool
 from evolver.sandbox.system_folders import without_projects
-from evolver.sandbox.watcher import Watcher
 
 __all__ = ["Closed", "Command", "Finished", "Process", "Sandbox"]
-
-_OPEN_FILES = 10_240  # A running process takes seven. macOS allows no more than this.
-_CLOSE_TIMEOUT_SEC = 30
 
 
 class Sandbox:
@@ -68,7 +61,7 @@ class Sandbox:
         self.installs = Installs(self.env, self.project, self._hidden)
         self._lock = threading.Lock()
         self._closed = False
-        self._launcher: tuple[subprocess.Popen[bytes], Keepers, Watcher] | None = None
+        self._launcher: Launcher | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -123,17 +116,17 @@ class Sandbox:
         return Access(_outermost(unhidden) + own, devices() + _real(write), self._hidden)
 
     def launch(
-        self, launch: ProcessSpec, keepers: Keepers | None = None, spool: Spool | None = None
+        self, spec: ProcessSpec, keepers: Keepers | None = None, spool: Spool | None = None
     ) -> Process:
         """The fast way in, for a caller that prepares its rules once. `keepers` are a warm server's."""
-        _, cold, watcher = self._started()
+        launcher = self._started()
         try:
-            process = Process(keepers or cold, launch, spool)
+            process = Process(keepers or launcher.keepers, spec, spool)
         except ServerGone:
             if self._closed:
                 raise Closed from None
             raise
-        watcher.add(process)
+        launcher.watcher.add(process)
         return process
 
     def close(self) -> None:
@@ -142,11 +135,7 @@ class Sandbox:
                 return
             self._closed = True
         if self._launcher:
-            server, keepers, watcher = self._launcher
-            watcher.close()
-            keepers.close()
-            with suppress(subprocess.TimeoutExpired):
-                server.communicate(timeout=_CLOSE_TIMEOUT_SEC)
+            self._launcher.close()
         self.shared_memory.close()
         self._scratch.close()
 
@@ -170,41 +159,18 @@ class Sandbox:
                 until_started.callback(os.close, stdin)
             limits = Limits(command.timeout_sec, command.waited_sec, command.memory_mb)
             argv = [program, *map(os.fspath, command.argv[1:])]
-            launch = ProcessSpec(
-                argv, str(command.cwd.absolute()), env, limits, stdin, access, ruleset, memory
-            )
-            process = self.launch(launch, spool=Spool(self._scratch.root) if streamed else None)
+            spec = ProcessSpec(argv, str(command.cwd.absolute()), env, limits, stdin, access, ruleset, memory)
+            process = self.launch(spec, spool=Spool(self._scratch.root) if streamed else None)
             clean_up = until_ended.pop_all()
         process.done.add_done_callback(lambda _: clean_up.close())
         return process
 
-    def _started(self) -> tuple[subprocess.Popen[bytes], Keepers, Watcher]:
+    def _started(self) -> Launcher:
         with self._lock:
             if self._closed:
                 raise Closed
             if self._launcher is None:
-                _allow_more_open_files()
-                ours, theirs = socket.socketpair()
-                confinement = "confined" if self.confined else "unconfined"
-                with theirs:
-                    server = subprocess.Popen(
-                        [
-                            sys.executable,
-                            "-I",
-                            "-S",
-                            GUEST / "boot.py",
-                            "cold",
-                            self._scratch.root,
-                            confinement,
-                        ],
-                        cwd="/",
-                        env=self.env,
-                        stdin=theirs.fileno(),
-                        stdout=subprocess.PIPE,  # Its end tells `close` at once that the server has gone.
-                        stderr=subprocess.DEVNULL,
-                        start_new_session=True,  # Ctrl-C is for evolver, which then ends things in order.
-                    )
-                self._launcher = server, Keepers(ours), Watcher()
+                self._launcher = Launcher(self._scratch.root, self.env, confined=self.confined)
             return self._launcher
 
 
@@ -237,11 +203,3 @@ def _stream_of(data: bytes) -> int:
 
     threading.Thread(target=feed, name="stdin", daemon=True).start()
     return reader
-
-
-def _allow_more_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if 0 <= soft < wanted:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

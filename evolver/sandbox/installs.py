@@ -75,9 +75,10 @@ class Installs:
         if os.sep not in word:
             found = shutil.which(word, path=search_path)
         else:
+            places = [os.path.join(cwd, word)]
             # An installed tool, such as .venv/bin/python, is no part of a version but lies in the project.
-            installed = os.path.basename(os.path.dirname(word)) in ("bin", ".bin")
-            places = [os.path.join(folder, word) for folder in (cwd, installed and self._project) if folder]
+            if self._project and os.path.basename(os.path.dirname(word)) in ("bin", ".bin"):
+                places.append(os.path.join(self._project, word))
             found = next(filter(os.path.exists, places), None)
         if found is None:
             return word
@@ -92,10 +93,9 @@ class Installs:
         if not found or not python:
             return search_path
         folders = search_path.split(os.pathsep)
-        shims = [os.path.normpath(folder) for folder in folders].index(
-            os.path.dirname(os.path.normpath(found))
-        )
-        folders.insert(shims, os.path.dirname(python.executable))
+        shims = os.path.dirname(os.path.normpath(found))
+        place = [os.path.normpath(folder) for folder in folders].index(shims)
+        folders.insert(place, os.path.dirname(python.executable))
         return os.pathsep.join(folders)
 
     def python(self, program: str) -> Python | None:

@@ -74,12 +74,12 @@ class ProcessSpec:
 class Process:
     """Starts at once. The sandbox's watcher then calls `read`, `check` and `finish` from its thread."""
 
-    def __init__(self, keepers: Keepers, launch: ProcessSpec, spool: Spool | None = None) -> None:
+    def __init__(self, keepers: Keepers, spec: ProcessSpec, spool: Spool | None = None) -> None:
         self.done: Future[Finished] = Future()
         self.done.set_running_or_notify_cancel()
         self.tidy = True
         """False if its keeper died, so that processes of its own may briefly outlast it."""
-        self._keepers, self._launch, self._spool = keepers, launch, spool
+        self._keepers, self._spec, self._spool = keepers, spec, spool
         self._lock = threading.RLock()
         self._ended = self._cancelled = False
         self._killed_at: float | None = None
@@ -87,19 +87,19 @@ class Process:
         self._keeper = keepers.take()
         self.channel = self._keeper.channel
         (self._stdout, out), (self._stderr, err) = os.pipe(), os.pipe()
-        limits = launch.limits
+        limits = spec.limits
         self.pipes = {fd: Clip(limits.output_bytes) for fd in (self._stdout, self._stderr)}
         self._began = time.monotonic()
         self.pid = 0
         """Known from the start only for a process whose output is streamed."""
-        request = {"argv": list(launch.argv), "cwd": launch.cwd, "env": dict(launch.env)}
+        request = {"argv": list(spec.argv), "cwd": spec.cwd, "env": dict(spec.env)}
         settings = {
             "limits": _kernel_limits(limits.memory_mb, limits.file_bytes),
             "announce": spool is not None,
         }
-        stdin = _empty_input() if launch.stdin is None else launch.stdin
-        ruleset = [] if launch.ruleset is None else [launch.ruleset]
-        namespaces = [launch.memory.user_namespace, launch.memory.mount_namespace] if launch.memory else []
+        stdin = _empty_input() if spec.stdin is None else spec.stdin
+        ruleset = [] if spec.ruleset is None else [spec.ruleset]
+        namespaces = [spec.memory.user_namespace, spec.memory.mount_namespace] if spec.memory else []
         with suppress(OSError, EOFError):  # A dead keeper shows in `finish`.
             wire.send(self.channel, request | settings, [stdin, out, err, *ruleset, *namespaces])
             if spool:
@@ -155,7 +155,7 @@ class Process:
             if not self._ended:
                 self._drain()
             stdout, stderr = (clip.value() for clip in self.pipes.values())
-            self.pipes = {fd: Clip(self._launch.limits.output_bytes) for fd in self.pipes}
+            self.pipes = {fd: Clip(self._spec.limits.output_bytes) for fd in self.pipes}
         return stdout, stderr
 
     @property
@@ -181,7 +181,7 @@ class Process:
 
     def check(self, now: float, snapshot: Callable[[], tree.Snapshot] | None) -> None:
         """Ends it if it is past a limit. Memory is weighed only when a snapshot is on offer."""
-        limits, age = self._launch.limits, now - self._began
+        limits, age = self._spec.limits, now - self._began
         if self._killed_at:
             if now - self._killed_at > _KILL_GRACE_SEC:
                 tree.kill(self._keeper.pid)  # It was stopped. Its server ends the rest.
@@ -195,7 +195,7 @@ class Process:
         try:
             report = wire.receive(self.channel)[0]
         except (EOFError, OSError):
-            if self._launch.access and abi() >= SCOPE_ABI:
+            if self._spec.access and abi() >= SCOPE_ABI:
                 raise ServerGone from None  # Not by the process's hand, so no failure of its own.
             self.tidy = False
             report = (-signal.SIGKILL.value, (time.monotonic() - self._began) * 1000, 0.0, 0.0)
@@ -207,7 +207,7 @@ class Process:
         exit_code, ms, cpu_ms, memory_mb = report
         stdout, stderr = (clip.value() for clip in self.pipes.values())
         headline = self._headline(exit_code, memory_mb, stderr)
-        problem = headline and problems.explain(headline, stderr, self._launch.cwd, self._launch.access)
+        problem = headline and problems.explain(headline, stderr, self._spec.cwd, self._spec.access)
         timed_out = self._broken_limit == "time"
         self.done.set_result(Finished(exit_code, stdout, stderr, ms, timed_out, problem, cpu_ms, memory_mb))
 
@@ -238,7 +238,7 @@ class Process:
             self.channel.close()
 
     def _headline(self, exit_code: int, memory_mb: float, stderr: bytes) -> str | None:
-        limits = self._launch.limits
+        limits = self._spec.limits
         if self._broken_limit == "time":
             return f"It timed out after {limits.timeout_sec:g} s."
         if self._broken_limit == "output":
@@ -251,7 +251,7 @@ class Process:
 
     def _outgrown(self, age: float, snapshot: Callable[[], tree.Snapshot]) -> bool:
         """A short run is not worth a snapshot: its peak is checked when it ends."""
-        limit = self._launch.limits.memory_mb
+        limit = self._spec.limits.memory_mb
         return limit is not None and age > _SHORT_RUN_SEC and snapshot().exceeds(self._keeper.pid, limit)
 
     def _stop(self, limit: str) -> None:

@@ -4,7 +4,6 @@ import os
 import socket
 import stat
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,8 @@ from dataclasses import dataclass
 from evolver.sandbox.guest import wire
 from evolver.sandbox.guest.folders import remove
 from evolver.sandbox.guest.namespaces import SHARED_MEMORY
-from evolver.sandbox.installs import GUEST
 from evolver.sandbox.landlock import Access, within
+from evolver.sandbox.servers import start_server
 
 _SEMAPHORE_BYTES = 32
 
@@ -82,19 +81,10 @@ class SharedMemory:
 
     def _ask(self, mounts: Sequence[tuple[str, str]]) -> list[int]:
         if self._server is None:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                server = subprocess.Popen(
-                    [sys.executable, "-I", "-S", GUEST / "boot.py", "namespaces"],
-                    cwd="/",
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-            self._server = server, ours
-        wire.send(self._server[1], list(mounts))
-        return wire.receive(self._server[1])[1]
+            self._server = start_server("namespaces")
+        _, control = self._server
+        wire.send(control, list(mounts))
+        return wire.receive(control)[1]
 
 
 def can_cover(access: Access) -> bool:

@@ -36,9 +36,8 @@ def _call(function: Any, value: object) -> Any:
         plain = getattr(function, "__wrapped__", function)
         code = getattr(plain, "__code__", None)
         if code is not None:
-            names = code.co_varnames[
-                hasattr(function, "__self__") : code.co_argcount + code.co_kwonlyargcount
-            ]
+            first = 1 if hasattr(function, "__self__") else 0  # A method has its `self` already.
+            names = code.co_varnames[first : code.co_argcount + code.co_kwonlyargcount]
             if len(value) > 1 and set(value) <= set(names):
                 return function(**value)
     return function(value)

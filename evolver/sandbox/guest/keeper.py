@@ -119,7 +119,10 @@ def _keep(channel: _socket.socket, become: Become) -> NoReturn:
 
 
 def _enter(request: Request, fds: list[int]) -> None:
-    """In the new process: takes its streams, folder, limits and confinement."""
+    """In the new process: takes its streams, folder, limits and confinement.
+
+    `fds` are the three streams, then a ruleset if it is confined, then any two namespaces.
+    """
     try:
         os.setpgid(0, 0)  # Not a session, for which Linux would set up a scheduling group.
         if namespaces := fds[4:]:
@@ -130,8 +133,8 @@ def _enter(request: Request, fds: list[int]) -> None:
         os.chdir(request["cwd"])
         for kind, limit in request["limits"]:
             resource.setrlimit(kind, (limit, limit))
-        for ruleset in fds[3:4]:
-            kernel.confine(ruleset)
+        if len(fds) > 3:
+            kernel.confine(fds[3])
         for fd in fds:
             os.close(fd)
     except (OSError, ValueError) as error:
