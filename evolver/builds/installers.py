@@ -98,12 +98,8 @@ def settings_paths(env: Mapping[str, str], python: Python, more_settings: Iterab
     config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
     files = [
         *(config / "pip/pip.conf", home / ".pip/pip.conf", Path(python.prefixes[0], "pip.conf")),
-        *(
-            config / "uv/uv.toml",
-            Path("/etc/pip.conf"),
-            Path("/etc/xdg/pip/pip.conf"),
-            Path("/etc/uv/uv.toml"),
-        ),
+        config / "uv/uv.toml",
+        *map(Path, ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml")),
         *(Path(env[name]) for name in ("PIP_CONFIG_FILE", "UV_CONFIG_FILE") if env.get(name)),
     ]
     texts = [*more_settings, *(value for name, value in env.items() if name.startswith(("PIP_", "UV_")))]

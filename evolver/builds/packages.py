@@ -13,7 +13,8 @@ from evolver.builds.requirements import BadRequirement, NewRequirements, name_of
 from evolver.builds.store import CacheEntry, FolderCache, key_of
 from evolver.config import HarnessConfig
 from evolver.errors import InputError, OutsideError
-from evolver.executors.process.staging import base_environment, harness_python
+from evolver.executors.process.command_line import harness_python
+from evolver.executors.process.staging import base_environment
 from evolver.reporter import Reporter
 from evolver.sandbox.box import Command, Finished, Sandbox
 from evolver.secrets import Mask
@@ -42,7 +43,7 @@ class PackageLayers:
         self._entry, self._project = harness.entry, workspace.project
         self._sandbox, self._mask, self._report = sandbox, mask, report
         path = base_environment(sandbox)["PATH"]
-        python = harness_python(harness, sandbox, workspace.project, path)
+        python = harness_python(harness.command, sandbox, workspace.project, path)
         if python is None:
             raise InputError(
                 "--allow-install installs Python packages, and the harness's Python does not run.",

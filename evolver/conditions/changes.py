@@ -31,12 +31,13 @@ def changes_between(before: Conditions | None, now: Conditions) -> list[Conditio
     """Runs of release 1.0 have no conditions, and are not repeated for that alone."""
     if before is None:
         return []
-    changes = [ConditionChange("scorer", what) for what in _settings(before.scorer, now.scorer)]
-    changes += [
-        ConditionChange("harness", what) for what in _settings(_usual() | before.harness, now.harness)
+    of_the_harness = [
+        *_settings(_harness_defaults() | before.harness, now.harness),
+        *_read_paths(before, now),
+        *_packages(before.packages, now.packages),
     ]
-    changes += [ConditionChange("harness", what) for what in _read_paths(before, now)]
-    changes += [ConditionChange("harness", what) for what in _packages(before.packages, now.packages)]
+    changes = [ConditionChange("scorer", what) for what in _settings(before.scorer, now.scorer)]
+    changes += [ConditionChange("harness", what) for what in of_the_harness]
     changes += _observed(before.observed, now.observed)
     return changes + changes_by_updates(before.revisions, now.revisions)
 
@@ -58,7 +59,7 @@ def alias_moved(model: str, old: Sequence[str], new: Sequence[str]) -> str:
     return f"{clipped(model)} now answers as {some(new)}, not as {some(old)}"
 
 
-def _usual() -> dict[str, Json]:
+def _harness_defaults() -> dict[str, Json]:
     """What runs had before a setting was added."""
     return {f"harness.{name}": value for name, value in HarnessConfig().model_dump(mode="json").items()}
 

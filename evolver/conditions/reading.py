@@ -24,8 +24,8 @@ class ConditionsReader:
 
     def remember(self, earlier: Conditions | None) -> None:
         """Spares reading the files that are untouched since."""
-        for known in earlier.read.values() if earlier else ():
-            self._contents[known.listing] = known.content
+        if earlier:
+            self._contents |= {known.listing: known.content for known in earlier.read.values()}
 
     def read(self, packages: Iterable[str], package_folders: Sequence[str]) -> Conditions:
         config, workspace = self._config, self._workspace

@@ -1,18 +1,17 @@
 """The conditions during a command that runs tasks, which also hears what the provider calls its model."""
 
-import shlex
 import sys
 from collections.abc import Sequence
 
 from evolver.conditions.changes import alias_moved
 from evolver.conditions.packages import NPM, distributions_of
 from evolver.conditions.reading import ConditionsReader
+from evolver.executors.process.command_line import harness_python
 from evolver.executors.process.staging import base_environment
 from evolver.gateway.gateway import Gateway
 from evolver.gateway.snapshots import Heard
 from evolver.intake.stack import imported_names
 from evolver.sandbox.box import Sandbox
-from evolver.sandbox.installs import is_python
 from evolver.types.base import Json
 from evolver.types.runs import Program
 from evolver.workspace.folder import Workspace
@@ -95,10 +94,8 @@ class ConditionsWatch:
         return names, folders
 
     def _python_folders(self) -> list[str]:
-        installs = self._sandbox.installs
-        words = [word for word in shlex.split(self._command)[:1] if is_python(word)] or ["python3"]
         search_path = base_environment(self._sandbox)["PATH"]
-        python = installs.python(installs.locate(words[0], self._workspace.project, search_path))
+        python = harness_python(self._command, self._sandbox, self._workspace.project, search_path)
         return list(python.path) if python else []
 
 

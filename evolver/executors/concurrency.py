@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evolver.types.runs import TaskLoad
 
-MAX_JOBS_A_MACHINE = 64
+MAX_JOBS_PER_MACHINE = 64
 """Past this, a provider's rate limit is usually what a harness waits for."""
 MEMORY_SHARE = 0.5
 _MB = 1024 * 1024
@@ -29,7 +29,7 @@ def choose_jobs(load: TaskLoad | None, capacity: Capacity) -> int:
     tasks_to_fill_a_core = max(1, load.wall_ms / max(load.cpu_ms, 1))
     # One more for each core covers the moments in which evolver stores a result and starts the next task.
     to_fill_cores = math.ceil(capacity.cores * tasks_to_fill_a_core) + capacity.cores
-    ceiling = max(MAX_JOBS_A_MACHINE * capacity.machines, 2 * capacity.cores)
+    ceiling = max(MAX_JOBS_PER_MACHINE * capacity.machines, 2 * capacity.cores)
     fit_in_memory = int(capacity.memory_mb * MEMORY_SHARE / max(load.memory_mb, 1))
     return max(1, min(to_fill_cores, ceiling, fit_in_memory))
 

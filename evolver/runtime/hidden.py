@@ -12,8 +12,7 @@ def hidden_paths(workspace: Workspace) -> list[Path]:
     """All that holds answers or keys."""
     origin, project = workspace.origin, workspace.project
     users_files = [workspace.to_user_path(path) for path in (*origin.answer_paths, *origin.env_files)]
-    folders = [project, workspace.to_user_path(origin.harness_root or "")]
-    folders += [path.parent for path in users_files]
+    folders = [*_own_folders(workspace), *(path.parent for path in users_files)]
     git_histories = {history for folder in set(folders) for history in git_dirs(folder)}
     hidden = [*users_files, *sorted(git_histories), workspace.root, workspace.private]
     hidden += project.glob(f"{FOLDER}*")
@@ -26,5 +25,9 @@ def hidden_paths(workspace: Workspace) -> list[Path]:
 
 def source_folders(workspace: Workspace) -> list[Path]:
     """The project, the harness's own folder and their repositories: the user's, wherever they lie."""
-    folders = [workspace.project, workspace.to_user_path(workspace.origin.harness_root or "")]
+    folders = _own_folders(workspace)
     return [*folders, *filter(None, map(work_tree, folders))]
+
+
+def _own_folders(workspace: Workspace) -> list[Path]:
+    return [workspace.project, workspace.to_user_path(workspace.origin.harness_root or "")]

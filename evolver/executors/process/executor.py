@@ -75,10 +75,7 @@ class LocalExecutor:
         return choose_jobs(load, local_capacity())
 
     def import_warnings(self, program: Program) -> list[str]:
-        with self._sandbox.scratch() as folder:
-            return import_warnings(
-                StagedVersion(program, folder, self._harness, self._sandbox, self._env), self._sandbox
-            )
+        return import_warnings(program, self._harness, self._sandbox)
 
     def close(self) -> None:
         with self._lock:

@@ -4,13 +4,20 @@ import ast
 import os
 import sys
 
-from evolver.executors.process.staging import StagedVersion
+from evolver.config import HarnessConfig
+from evolver.executors.process.staging import StagedVersion, base_environment
 from evolver.sandbox.box import Command, Sandbox
 from evolver.sandbox.installs import GUEST
 from evolver.sandbox.landlock import within
+from evolver.types.runs import Program
 
 
-def import_warnings(staged: StagedVersion, sandbox: Sandbox) -> list[str]:
+def import_warnings(program: Program, harness: HarnessConfig, sandbox: Sandbox) -> list[str]:
+    with sandbox.scratch() as folder:
+        return _warnings(StagedVersion(program, folder, harness, sandbox, base_environment(sandbox)), sandbox)
+
+
+def _warnings(staged: StagedVersion, sandbox: Sandbox) -> list[str]:
     if not staged.python or not staged.python.checkouts or not sandbox.project or not staged.interpreter():
         return []
     imports = staged.imports()

@@ -19,6 +19,7 @@ from evolver.executors.process.staging import StagedVersion
 from evolver.executors.process.writable import with_advice
 from evolver.sandbox.box import Finished, Process, Sandbox
 from evolver.sandbox.guest.folders import remove
+from evolver.sandbox.imports import Imports
 from evolver.sandbox.installs import GUEST
 from evolver.sandbox.keepers import ServerGone
 from evolver.sandbox.problems import explain
@@ -59,12 +60,7 @@ class VersionRunner:
         self._interpreter = staged.interpreter() or []
         if self._interpreter:
             imports = staged.imports()
-            if warm and staged.packages:  # A candidate chose them, and a warm server outlives its tasks.
-                warm.say_cold("the version adds packages")
-            elif warm and any(map(os.path.isabs, staged.writable)):  # Its rules would close the mounts.
-                warm.say_cold("--writable names a full path")
-            elif warm:
-                self._server = warm.acquire(self._interpreter, imports)
+            self._server = self._acquire_server(imports)
             self._precompile([*imports.sources, staged.hooks.python])
         own = [staged.folder, *sorted(staged.folder.rglob("*"))]
         above = [folder for folder in reversed(staged.folder.parents) if sandbox.is_scratch(folder)]
@@ -81,12 +77,11 @@ class VersionRunner:
                 self._after_any_task.restore()
                 self._after_a_failure.restore()
                 slot.prepare(job)
-            launch = slot.spec(job.env, replace(self._limits, waited_sec=job.waited_sec))
+            stdin = job.stdin if isinstance(job, ServingJob) else None
+            spec = slot.spec(job.env, replace(self._limits, waited_sec=job.waited_sec), stdin)
+            process = self._launch(spec)
             if isinstance(job, ServingJob):
-                process = self._launch(replace(launch, stdin=job.stdin))
                 job.on_start(process, slot)
-            else:
-                process = self._launch(launch)
         except BaseException:
             slot.close()
             raise
@@ -101,26 +96,38 @@ class VersionRunner:
             self._warm.release(self._server)
         remove(str(self._staged.folder))
 
+    def _acquire_server(self, imports: Imports) -> WarmServer | None:
+        """None means a cold start."""
+        if self._warm is None:
+            return None
+        if self._staged.packages:  # A candidate chose them, and a warm server outlives its tasks.
+            self._warm.say_cold("the version adds packages")
+            return None
+        if any(map(os.path.isabs, self._staged.writable)):  # Its rules would close the mounts.
+            self._warm.say_cold("--writable names a full path")
+            return None
+        return self._warm.acquire(self._interpreter, imports)
+
     def _take_slot(self) -> Slot:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
         return Slot(self._staged, str(next(self._numbers)), self._sandbox, self._access)
 
-    def _launch(self, launch: ProcessSpec) -> Process:
-        """`launch.env` holds nothing of the base environment."""
-        env = {**self._staged.env, **launch.env}
+    def _launch(self, spec: ProcessSpec) -> Process:
+        """`spec.env` holds nothing of the base environment."""
+        env = {**self._staged.env, **spec.env}
         if self._warm and (server := self._server):
-            if fixed := (launch.env.keys() & server.variables) - self._staged.env.keys():
+            if fixed := (spec.env.keys() & server.variables) - self._staged.env.keys():
                 self._warm.say_cold(f"an import reads {min(fixed)}, which differs for each task")
             elif not server.unsafe:
                 try:
-                    argv = launch.argv[len(self._interpreter) :]
-                    return self._sandbox.launch(replace(launch, argv=argv, env=env), server.keepers)
+                    argv = spec.argv[len(self._interpreter) :]
+                    return self._sandbox.launch(replace(spec, argv=argv, env=env), server.keepers)
                 except ServerGone:
                     server.unsafe = "the warm process has died"
                     self._warm.say_cold(server.unsafe)
-        return self._sandbox.launch(replace(launch, env={**self._env, **env}))
+        return self._sandbox.launch(replace(spec, env={**self._env, **env}))
 
     def _precompile(self, sources: list[Path]) -> None:
         folder = self._staged.folder

@@ -34,11 +34,10 @@ class Slot:
         """`access` is what all tasks of this version have. None is for unconfined ones."""
         folder = staged.folder / name
         self._folder = str(folder)
-        self.work, self.traces, self.temp = (f"{folder}/{name}" for name in ("work", "traces", "tmp"))
+        self.work, self.traces, self.temp = (f"{folder}/{part}" for part in ("work", "traces", "tmp"))
         self.input = f"{folder}/input.json"
         self.output = f"{folder}/output.json"
         self.hosts_log = f"{folder}/hosts.log"
-        self.places = {"input": self.input, "output": self.output, "traces_dir": self.traces}
         self._marks: dict[str, dict[str, _Mark | None]] = {}
         folder.mkdir(mode=0o700)
         self._task_files = f"{folder}.task"
@@ -46,7 +45,7 @@ class Slot:
         self._holds_task_files = False
         os.mkdir(self._task_files)
         self._copies = WritableCopies(staged, sandbox, Path(f"{folder}.writable"))
-        self._shared_tree = self._tree = str(staged.readable[0])
+        self._shared_tree = self._tree = str(staged.tree)
         if staged.writable:
             # A harness may find its store from `__file__`, so the code needs a place of its own too.
             self._tree = f"{folder}.code"
@@ -54,7 +53,8 @@ class Slot:
             self._copies.link_into(Path(self._moved(str(staged.code))))
             access = access and replace(access, read=[*access.read, self._tree])
         self._code = self._moved(str(staged.code))
-        self.argv = [self._moved(word) for word in staged.argv(self.places)]
+        places = {"input": self.input, "output": self.output, "traces_dir": self.traces}
+        self.argv = [self._moved(word) for word in staged.argv(places)]
         self.env = {
             **self._copies.variables(sandbox.env),
             **{name: self._moved(value) for name, value in staged.env.items()},
@@ -73,7 +73,7 @@ class Slot:
         if access:
             self.ruleset = access.ruleset(*own, also_read=[self._task_files], shared_memory=shared_memory)
 
-    def spec(self, env: Mapping[str, str], limits: Limits, stdin: int | None = None) -> ProcessSpec:
+    def spec(self, env: Mapping[str, str], limits: Limits, stdin: int | None) -> ProcessSpec:
         """Its environment is still to be laid over the base environment."""
         env = {**self.env, **env}
         return ProcessSpec(self.argv, self.work, env, limits, stdin, self.access, self.ruleset, self.memory)

@@ -2,20 +2,18 @@
 
 import os
 import re
-import shlex
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from evolver.config import HarnessConfig
-from evolver.errors import InputError
+from evolver.executors.process.command_line import command_words, harness_python
 from evolver.executors.process.hosts import HostHooks
 from evolver.executors.process.trees import lay_over
 from evolver.sandbox.box import Sandbox
-from evolver.sandbox.files import command_for
 from evolver.sandbox.imports import Imports, scan
-from evolver.sandbox.installs import GUEST, Python, is_python
+from evolver.sandbox.installs import GUEST, is_python
 from evolver.sandbox.landlock import within
 from evolver.types.runs import BuildOutput, Program
 from evolver.workspace.files import walk
@@ -33,16 +31,6 @@ def base_environment(sandbox: Sandbox) -> dict[str, str]:
     return env
 
 
-def harness_python(
-    harness: HarnessConfig, sandbox: Sandbox, cwd: Path, search_path: str, own_files: Collection[str] = ()
-) -> Python | None:
-    """The one that its command names, or else `python3`."""
-    word = _words(harness)[0]
-    if not is_python(word) or word in own_files:
-        word = "python3"
-    return sandbox.installs.python(sandbox.installs.locate(word, cwd, search_path))
-
-
 class StagedVersion:
     def __init__(
         self, program: Program, folder: Path, harness: HarnessConfig, sandbox: Sandbox, env: Mapping[str, str]
@@ -51,17 +39,18 @@ class StagedVersion:
         self._sandbox = sandbox
         # Bytecode that came with a version could differ from the source that people review.
         self._names = [name for name in program.files if "__pycache__" not in PurePosixPath(name).parts]
-        words = _words(harness)
-        installs = sandbox.installs
-        self.python = harness_python(harness, sandbox, folder, env["PATH"], self._names)
+        words = command_words(harness)
+        self.python = harness_python(harness.command, sandbox, folder, env["PATH"], self._names)
         self.folder = folder
         self.hooks = HostHooks(folder / "hooks")
         self.packages = program.packages
         self.writable = harness.writable
         layers = [program.packages] if program.packages else []
-        self.readable = (folder / "code", folder / "lib", self.hooks.folder, *layers)
-        self.code = folder / "code" / self._package_name()
+        self.tree = folder / "code"
+        self.code = self.tree / self._package_name()
+        """Holds the version's files. It lies below `tree` where the version is itself a package."""
         self._library = folder / "lib"
+        self.readable = (self.tree, self._library, self.hooks.folder, *layers)
         self._copy(program.folder)
         if program.built:
             self._add_built(program.built)
@@ -75,7 +64,7 @@ class StagedVersion:
         if program.packages:
             self.env["PATH"] = f"{program.packages / 'bin'}:{env['PATH']}"
         self._command = [self._place(word) for word in words]
-        self._command[0] = installs.locate(self._command[0], self.code, env["PATH"])
+        self._command[0] = sandbox.installs.locate(self._command[0], self.code, env["PATH"])
         self._args = self._function_args() if harness.function else self._contract_args()
         self.program = self._command[0]
 
@@ -104,13 +93,9 @@ class StagedVersion:
         if self._harness.function and not (self.code / self._harness.entry).with_name("__init__.py").exists():
             roots.append((self.code / self._harness.entry).parent)
         if "-m" in words[:-1]:
-            module = [root.joinpath(*words[words.index("-m") + 1].split(".")) for root in roots]
-            entries += [
-                file
-                for each in module
-                for file in (each / "__main__.py", Path(f"{each}.py"))
-                if file in files
-            ]
+            parts = words[words.index("-m") + 1].split(".")
+            for module in (root.joinpath(*parts) for root in roots):
+                entries += [file for file in (module / "__main__.py", Path(f"{module}.py")) if file in files]
         # Importing a module runs its packages first.
         packages = [folder / "__init__.py" for entry in entries for folder in reversed(entry.parents)]
         return scan([*(file for file in packages if file in files), *entries], roots, files)
@@ -125,9 +110,8 @@ class StagedVersion:
             return places
         project = self._sandbox.project.resolve()
         full = project / path
-        if not path.is_absolute() and not any(
-            full.is_relative_to(project / read) for read in self._harness.read
-        ):
+        in_a_read_path = any(full.is_relative_to(project / read) for read in self._harness.read)
+        if not path.is_absolute() and not in_a_read_path:
             return places
         homes = [
             Path(home) for home in self._sandbox.sources if os.path.isfile(f"{home}/{self._harness.entry}")
@@ -144,9 +128,8 @@ class StagedVersion:
         for name in ("trace_logger.py", *callers):
             shutil.copyfile(GUEST / name, self._library / name)
         # Node looks in each folder above a file, so a second node_modules can go one level up.
-        for target, folder in zip(
-            self._sandbox.installs.node_modules(), (self.code, self.folder), strict=False
-        ):
+        node_modules = self._sandbox.installs.node_modules()
+        for target, folder in zip(node_modules, (self.code, self.folder), strict=False):
             _link(folder / "node_modules", target)
         for path in map(PurePosixPath, self._harness.read):
             if self._sandbox.project and not path.is_absolute() and ".." not in path.parts:
@@ -174,7 +157,7 @@ class StagedVersion:
 
     def _import_roots(self) -> Iterator[Path]:
         """The staged twin of each folder that an editable install would import the user's own files from."""
-        yield self.readable[0]
+        yield self.tree
         folders: list[str] = []
         if self.python:
             folders += [os.path.dirname(package) for package in self.python.editable]
@@ -210,22 +193,6 @@ class StagedVersion:
         parts = entry.relative_to(root).with_suffix("").parts
         module = ".".join(parts).removesuffix(".__init__") if all(map(str.isidentifier, parts)) else ""
         return [str(self._library / "evolver_call.py"), str(entry), module, *call]
-
-
-def _words(harness: HarnessConfig) -> list[str]:
-    """The command. For a function, only the words that start the interpreter."""
-    try:
-        words = shlex.split(harness.command) or [*command_for(Path(harness.entry))[:-1], harness.entry]
-    except ValueError as error:
-        raise InputError(
-            f"The harness command cannot be split into words: {error}.",
-            "Correct --command, or harness.command in .harness-evolver/config.json.",
-        ) from None
-    if not harness.function:
-        return words
-    names = [word.removeprefix("./") for word in words]
-    before = words[: names.index(harness.entry)] if harness.entry in names else words[:1]
-    return before or command_for(Path(harness.entry))[:1]
 
 
 def _is_installed(name: str) -> bool:

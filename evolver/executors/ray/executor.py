@@ -16,9 +16,9 @@ from typing import Any
 from evolver.config import HarnessConfig
 from evolver.errors import InputError, OutsideError
 from evolver.executors.concurrency import Capacity, choose_jobs
-from evolver.executors.process.executor import LocalExecutor
+from evolver.executors.process.origins import import_warnings
 from evolver.executors.ray import cluster
-from evolver.executors.ray.node import Node, NodeSettings
+from evolver.executors.ray.node import Node, NodeFacts, NodeSettings
 from evolver.executors.ray.packing import pack, pack_attachments
 from evolver.sandbox.box import Closed, Sandbox
 from evolver.types.runs import Execution, Job, Program, StageKey, TaskLoad
@@ -27,7 +27,7 @@ from evolver.wording import counted
 _TICK_SEC = 0.2
 _SURVEY_SEC = 5
 _OPEN_TIMEOUT_SEC = 120
-_TRIES_A_NODE = 3
+_TRIES_PER_NODE = 3
 _MAX_JOBS = 5000
 
 
@@ -36,7 +36,7 @@ class _Worker:
     address: str
     cores: int
     actor: Any
-    opened: Future[tuple[bool, float]]
+    opened: Future[NodeFacts]
     shipped: dict[StageKey, Any] = field(default_factory=dict)
     """The results of `stage`. A run takes it as an argument, and so waits for it."""
     runs: dict[int, tuple[Job, Future[Execution]]] = field(default_factory=dict)
@@ -44,6 +44,12 @@ class _Worker:
     @property
     def ready(self) -> bool:
         return self.opened.done() and not self.opened.exception()
+
+    def send_waits(self) -> None:
+        """Extends the time-outs of its runs that have waited for the provider."""
+        waits = {number: job.waited_sec() for number, (job, _) in self.runs.items()}
+        if any(waits.values()):
+            self.actor.extend.remote(waits)
 
 
 class RayExecutor:
@@ -87,7 +93,7 @@ class RayExecutor:
         with ExitStack() as stack:
             self._ray = cluster.connect(None, stack)
             stack.callback(self._dismiss_workers)
-            self.confined, self.capacity = self._open_nodes()
+            self.confined, self._capacity = self._open_nodes()
             self._until_closed = stack.pop_all()
         self._thread = threading.Thread(target=self._serve, name="ray", daemon=True)
         self._thread.start()
@@ -107,14 +113,10 @@ class RayExecutor:
         self._orders.put(partial(self._released.add, program.digest))
 
     def default_jobs(self, load: TaskLoad | None) -> int:
-        return choose_jobs(load, self.capacity)
+        return choose_jobs(load, self._capacity)
 
     def import_warnings(self, program: Program) -> list[str]:
-        local = LocalExecutor(self._sandbox, self._settings.harness, warm=False, notify=self._notify)
-        try:
-            return local.import_warnings(program)
-        finally:
-            local.close()
+        return import_warnings(program, self._settings.harness, self._sandbox)
 
     def close(self) -> None:
         with self._lock:
@@ -137,9 +139,10 @@ class RayExecutor:
                 self._lose(worker, error)
         if not self._workers:
             raise self._no_nodes()
-        confined, memory_mb = zip(*(worker.opened.result() for worker in self._workers.values()), strict=True)
+        nodes = [worker.opened.result() for worker in self._workers.values()]
         cores = sum(worker.cores for worker in self._workers.values())
-        return self._sandbox.confined and all(confined), Capacity(cores, sum(memory_mb), len(self._workers))
+        confined = self._sandbox.confined and all(node.confined for node in nodes)
+        return confined, Capacity(cores, sum(node.memory_mb for node in nodes), len(nodes))
 
     def _serve(self) -> None:
         next_tick, next_survey = 0.0, time.monotonic() + _SURVEY_SEC
@@ -162,12 +165,11 @@ class RayExecutor:
 
         for node in self._ray.nodes():
             name, cores = node["NodeID"], int(node["Resources"].get("CPU", 0))
-            if node["Alive"] and cores and name not in self._workers and self._tries[name] < _TRIES_A_NODE:
+            if node["Alive"] and cores and name not in self._workers and self._tries[name] < _TRIES_PER_NODE:
                 self._tries[name] += 1
                 pinned = NodeAffinitySchedulingStrategy(name, soft=False)
-                actor = self._ray.remote(num_cpus=0, max_concurrency=_MAX_JOBS, scheduling_strategy=pinned)(
-                    Node
-                ).remote()
+                as_actor = self._ray.remote(num_cpus=0, max_concurrency=_MAX_JOBS, scheduling_strategy=pinned)
+                actor = as_actor(Node).remote()
                 opened = actor.open.remote(self._settings).future()
                 self._workers[name] = _Worker(node["NodeManagerAddress"], cores, actor, opened)
 
@@ -175,10 +177,14 @@ class RayExecutor:
         for worker in list(self._workers.values()):
             if worker.opened.done() and (error := worker.opened.exception()):
                 self._lose(worker, error)
-            elif waits := {
-                number: sec for number, (job, _) in worker.runs.items() if (sec := job.waited_sec())
-            }:
-                worker.actor.extend.remote(waits)
+            else:
+                worker.send_waits()
+        self._drop_released()
+        unplaced, self._unplaced = self._unplaced, []
+        for job, result in unplaced:
+            self._place(job, result)
+
+    def _drop_released(self) -> None:
         busy = {job.program.digest for worker in self._workers.values() for job, _ in worker.runs.values()}
         for digest in self._released - busy:
             self._released.remove(digest)
@@ -187,19 +193,15 @@ class RayExecutor:
                 for worker in self._workers.values():
                     if key in worker.shipped:
                         worker.actor.release.remote(worker.shipped.pop(key))
-        unplaced, self._unplaced = self._unplaced, []
-        for job, result in unplaced:
-            self._place(job, result)
 
     def _place(self, job: Job, result: Future[Execution]) -> None:
         if result.done():
             return
         if not self._workers:
             self._survey()
-        # A node that joins later must not lower what has been promised of confinement.
-        fit = [
-            each for each in self._workers.values() if each.ready and each.opened.result()[0] >= self.confined
-        ]
+        fit = [worker for worker in self._workers.values() if worker.ready]
+        if self.confined:  # A node that joins later must not lower what has been promised.
+            fit = [worker for worker in fit if worker.opened.result().confined]
         if not fit:
             if all(worker.ready for worker in self._workers.values()):
                 result.set_exception(self._no_nodes())

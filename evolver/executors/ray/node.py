@@ -37,9 +37,14 @@ class NodeSettings:
     warm: bool
 
 
+@dataclass(frozen=True)
+class NodeFacts:
+    confined: bool
+    memory_mb: float
+
+
 class Node:
-    async def open(self, settings: NodeSettings) -> tuple[bool, float]:
-        """Gives whether it confines, and its memory in MB."""
+    async def open(self, settings: NodeSettings) -> NodeFacts:
         # Ray's token would let a harness run code outside its sandbox.
         env = {name: value for name, value in settings.env.items() if not name.startswith("RAY_AUTH_")}
         if socket.gethostname() != settings.hostname:
@@ -59,7 +64,7 @@ class Node:
         )
         self._programs: dict[int, tuple[Program, ExitStack]] = {}
         self._waited_sec: Mapping[int, float] = {}
-        return self._sandbox.confined, local_capacity().memory_mb
+        return NodeFacts(self._sandbox.confined, local_capacity().memory_mb)
 
     async def stage(self, shipment: int, packed: PackedProgram) -> int:
         until_released = ExitStack()
