@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 import time
 
 import pytest
@@ -170,6 +171,16 @@ def test_closing_ends_what_runs_loads_or_waits(tmp_path):
         runs += [bench.submit("import time; time.sleep(99)") for _ in range(40)]
     assert all(isinstance(run.exception(30), Closed) for run in runs)
     assert not is_alive(worker)
+
+
+def test_closing_ends_a_task_that_was_on_its_way_to_a_worker(tmp_path):
+    closed = threading.Event()
+    with FunctionBench(tmp_path) as bench:
+        bench.output(PYTHON)
+        bench.executor._redirect_traces = lambda *_: closed.wait()
+        run = bench.submit(PYTHON)
+    closed.set()
+    assert isinstance(run.exception(10), Closed)
 
 
 @pytest.mark.parametrize("entry", LANGUAGES)

@@ -105,7 +105,9 @@ class ResidentExecutor:
             outcome = error
         with self._lock:  # First, so that the job which follows this one finds the worker idle.
             self._pool.give_back(worker)
-            if outcome is None:
+            if outcome is None and self._closed:
+                outcome = Closed()
+            elif outcome is None:
                 self._waiting.insert(0, (job, result))
             self._dispatch()
         if isinstance(outcome, Exception):
