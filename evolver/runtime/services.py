@@ -59,7 +59,7 @@ def open_services(
             stack.callback(spend.save)
         # Only a project's runs are traced. Without one, a program keeps its own LangSmith settings.
         tracer = stack.enter_context(
-            Tracer(config.eval.langsmith, environ if workspace else {}, report.warning)
+            Tracer(config.eval.langsmith, environ if workspace else {}, report.warning, host)
         )
         gateway = stack.enter_context(_gateway(config, budget, environ, workspace, host))
         env = tracer.public_env(gateway.public_env())
@@ -75,7 +75,6 @@ def open_services(
         )
         stack.enter_context(sandbox)
         stack.callback(gateway.close)  # first, so that no process waits on a call while it is ended
-        tracer.listen_on(host)
         agents = AgentRunner(sandbox, gateway, environ)
         yield Services(environ, mask, report, budget, sandbox, gateway, agents, tracer)
 

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolver.config import LangSmithConfig
+from evolver.config import Config, LangSmithConfig
 from evolver.errors import InputError, OutsideError
 from evolver.gateway.ticket import new_token
 from evolver.integrations.langsmith import inbox as langsmith_inbox
@@ -21,10 +21,12 @@ from evolver.integrations.langsmith import uploads as langsmith_uploads
 from evolver.integrations.langsmith.datasets import pull_tasks
 from evolver.integrations.langsmith.runs import build_trace
 from evolver.integrations.langsmith.tracing import Tracer
+from evolver.runtime.services import open_services
 from evolver.types.base import now
 from evolver.types.calls import ModelCall
 from evolver.types.runs import Execution
 from evolver.types.tasks import Task
+from evolver.workspace.folder import Workspace
 from tests.support.langsmith import KEY, LangSmithServer
 
 pytestmark = pytest.mark.slow
@@ -137,6 +139,19 @@ except langsmith.utils.LangSmithError as error:
         assert run_harness(tracer, server.env(), code) == "Be brief\nrefused\n"
 
 
+def test_on_a_cluster_a_copy_of_the_key_pulls_prompts_too(server, loop):
+    server.prompts["/commits/-/brief/latest"] = {"commit_hash": "abc"}
+    workspace = Workspace(loop.init().root)
+    environ = server.env() | {"MY_COPY": KEY}
+    with open_services(Config(), environ, lambda _: None, workspace=workspace, host="127.0.0.1") as services:
+        env = {**services.sandbox.env, **services.tracer.harness_env("v001", TASK, 0)}
+        url = f"{env['LANGSMITH_ENDPOINT']}/commits/-/brief/latest"
+        with urllib.request.urlopen(
+            urllib.request.Request(url, headers={"x-api-key": env["MY_COPY"]})
+        ) as reply:
+            assert json.load(reply)["commit_hash"] == "abc"
+
+
 def test_no_key_or_token_is_uploaded(server):
     secret, token = "sk-provider-0123456789", new_token()
     with Tracer(CONFIG, server.env() | {"OPENAI_API_KEY": secret}, pytest.fail) as tracer:
@@ -187,8 +202,7 @@ def test_limit_on_a_trace_is_refused_before_it_is_read(server):
 def test_the_sdks_other_ways_to_send_runs_are_taken_in_too(server, how):
     import langsmith
 
-    with Tracer(CONFIG, server.env(), pytest.fail) as tracer:
-        tracer.listen_on("127.0.0.1")  # As for a cluster, which moves the inbox.
+    with Tracer(CONFIG, server.env(), pytest.fail, host="127.0.0.1") as tracer:
         env = tracer.harness_env("v001", TASK, 0)
         client = langsmith.Client(
             env["LANGSMITH_ENDPOINT"], api_key=env["LANGSMITH_API_KEY"], auto_batch_tracing=False

@@ -12,6 +12,13 @@ if TYPE_CHECKING:
 
 _HOSTED = "https://api.smith.langchain.com"
 _TIMEOUT_MS = (5_000, 30_000)
+_CAUSES = {
+    "LangSmithAuthError": "it refused the key",
+    "LangSmithConnectionError": "there is no connection",
+    "LangSmithRateLimitError": "its rate limit is reached",
+    "LangSmithRequestTimeout": "it timed out",
+    "ReadTimeout": "it timed out",
+}
 
 
 @dataclass(frozen=True)
@@ -55,16 +62,11 @@ def find_account(config: LangSmithConfig, environ: Mapping[str, str]) -> Account
 
 def cause_of(error: BaseException) -> str:
     """A few words. The SDK's own messages run to a screen, and quote part of the key."""
-    causes = {
-        "LangSmithAuthError": "it refused the key",
-        "LangSmithConnectionError": "there is no connection",
-        "LangSmithRateLimitError": "its rate limit is reached",
-        "LangSmithRequestTimeout": "it timed out",
-        "ReadTimeout": "it timed out",
-    }
-    seen: BaseException | None = error
-    while seen and type(error).__name__ not in causes:
-        if status := getattr(getattr(seen, "response", None), "status_code", None):
+    if known := _CAUSES.get(type(error).__name__):
+        return known
+    cause: BaseException | None = error
+    while cause:
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
             return f"it answered {status}"
-        seen = seen.__cause__ or seen.__context__
-    return causes.get(type(error).__name__, "its answer could not be read")
+        cause = cause.__cause__ or cause.__context__
+    return "its answer could not be read"

@@ -15,13 +15,15 @@ _KEPT = (
     *("inputs", "outputs", "error", "extra", "events", "tags", "serialized"),
 )
 """Of a run that a harness sent. It does not choose the project, and attachments are left out."""
+_TIME_LENGTH = 22
+"""Of the start time with which a `dotted_order` begins."""
 
 
 def build_trace(
     task: Task, labels: Object, execution: Execution, calls: Sequence[ModelCall], own: Sequence[Object]
 ) -> list[Object]:
     """The root comes first. `own` are the runs that the harness traced itself, which replace `calls`."""
-    runs = [{name: run[name] for name in _KEPT if name in run} for run in own if _is_whole(run)]
+    runs = [run for run in map(_cleaned, own) if _is_whole(run)]
     runs.sort(key=lambda run: run["dotted_order"])
     tops = [run for run in runs if not run.get("parent_run_id")]
     if len(tops) != 1 or runs[0] is not tops[0]:
@@ -36,11 +38,17 @@ def build_trace(
     return runs
 
 
+def _cleaned(sent: Object) -> Object:
+    run = {name: sent[name] for name in _KEPT if name in sent}
+    start = run.get("start_time")
+    if isinstance(start, int) and 0 < start < 10**13:  # JavaScript's milliseconds.
+        run["start_time"] = datetime.fromtimestamp(start / 1000, UTC).isoformat()
+    return run
+
+
 def _is_whole(run: Object) -> bool:
     """One malformed run would make LangSmith refuse all that are sent with it."""
     texts = ("id", "trace_id", "dotted_order", "name", "run_type", "start_time")
-    if isinstance(start := run.get("start_time"), int) and 0 < start < 10**13:  # JavaScript's milliseconds.
-        run["start_time"] = datetime.fromtimestamp(start / 1000, UTC).isoformat()
     if not all(isinstance(run.get(name), str) for name in texts):
         return False
     try:
@@ -83,8 +91,8 @@ def _run(name: str, kind: str, start: datetime, ms: float) -> Object:
 
 def _under(root: Object, runs: list[Object]) -> list[Object]:
     # LangSmith refuses a run that starts before its parent.
-    first = min(run["dotted_order"][:22] for run in [root, *runs])
-    if first < root["dotted_order"][:22]:
+    first = min(run["dotted_order"][:_TIME_LENGTH] for run in [root, *runs])
+    if first < root["dotted_order"][:_TIME_LENGTH]:
         earliest = min(runs, key=lambda run: run["dotted_order"])
         root |= {"start_time": earliest["start_time"], "dotted_order": first + root["id"]}
     for run in runs:

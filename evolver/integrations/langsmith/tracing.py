@@ -4,7 +4,6 @@ import json
 import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Self
@@ -39,8 +38,13 @@ class Tracer:
     """With no key, or with `enabled` false, it uploads nothing and never loads the SDK."""
 
     def __init__(
-        self, config: LangSmithConfig, environ: Mapping[str, str], notify: Callable[[str], None]
+        self,
+        config: LangSmithConfig,
+        environ: Mapping[str, str],
+        notify: Callable[[str], None],
+        host: str | None = None,
     ) -> None:
+        """`host` is the address at which harnesses on other machines reach this one."""
         self._config = config
         self._account = account = find_account(config, environ)
         self._mask = Mask.of(environ).plus(account.key) if account else Mask()
@@ -51,8 +55,10 @@ class Tracer:
         self.enabled = config.enabled and bool(environ.get(config.api_key_env, "").strip())
         self.programs: list[str] = []
         """The command-line tool that the proposer may query LangSmith with, if any."""
-        self._inboxes = ExitStack()
-        self.listen_on("127.0.0.1")
+        if account:
+            from evolver.integrations.langsmith import inbox
+
+            self._inbox = inbox.Inbox(account, host)
         if account and self.enabled:
             self._uploads = Uploads(account, notify)
         if self.enabled and config.dataset is None:  # The key would open the dataset, test tasks and all.
@@ -70,14 +76,6 @@ class Tracer:
         if not self.programs:
             return None
         return "The proposer had your LangSmith key, so it could read any test tasks that LangSmith holds."
-
-    def listen_on(self, host: str | None) -> None:
-        """Takes in traces at this address from now on, for harnesses on other machines."""
-        if self._account and host:
-            from evolver.integrations.langsmith.inbox import Inbox
-
-            self._inbox = Inbox(self._account, host)
-            self._inboxes.callback(self._inbox.close)
 
     def public_env(self, env: Mapping[str, str]) -> dict[str, str]:
         """The base environment of confined processes: no key, and no tracing."""
@@ -137,7 +135,8 @@ class Tracer:
         return template.substitute(version=version, name=name, commands="\n    ".join(commands))
 
     def close(self, *, flush: bool = True) -> None:
-        self._inboxes.close()
+        if self._inbox:
+            self._inbox.close()
         if self._uploads:
             self._uploads.close(flush=flush)
 

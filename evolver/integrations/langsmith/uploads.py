@@ -19,7 +19,7 @@ MAX_WAITING = 10_000
 """Runs and scores. While LangSmith is that far behind, more are dropped."""
 STALL_SEC = 5.0
 LONGEST_FLUSH_SEC = 30.0
-_RUNS_A_REQUEST = 100
+_RUNS_PER_REQUEST = 100
 _SCORES_AT_ONCE = 8
 
 
@@ -77,8 +77,8 @@ class Uploads:
                 self._changed.wait_for(lambda: self._runs or self._scores or self._closed)
                 if self._closed:
                     return
-                runs = self._runs[:_RUNS_A_REQUEST]
-                self._runs = self._runs[_RUNS_A_REQUEST:]
+                runs = self._runs[:_RUNS_PER_REQUEST]
+                self._runs = self._runs[_RUNS_PER_REQUEST:]
                 scores = [] if runs else self._scores[:_SCORES_AT_ONCE]  # A score follows its run.
                 del self._scores[: len(scores)]
                 self._busy = True
