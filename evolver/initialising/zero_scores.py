@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from evolver.errors import InputError
 from evolver.project import Project
 from evolver.scoring.builtin import exact
-from evolver.scoring.table import SCORERS, SUITE, check_tasks, make_scorer
+from evolver.scoring.table import SUITE, check_tasks, make_scorer
 from evolver.types.base import Json
 from evolver.types.history import BASELINE
-from evolver.types.tasks import SPLITS, Scored, Task
+from evolver.types.tasks import Scored, Task
 from evolver.wording import counted, show_score
 
 _NEARLY_ALL = 0.9
@@ -56,11 +56,11 @@ def _other_scorers(
 ) -> Iterator[tuple[str, float]]:
     """Only those that `init` would accept for all the tasks."""
     workspace, config, services = project.evaluator.workspace, project.evaluator.config, project.services
-    every_task = [task for split in SPLITS for task in workspace.tasks(split)]
+    every_task = workspace.all_tasks
     if any(task.expected is None for task in every_task):
         return
     for name in _FREE_SCORERS:
-        if name == config.eval.scorer or name not in SCORERS:
+        if name == config.eval.scorer:
             continue
         other = config.model_copy(update={"eval": config.eval.model_copy(update={"scorer": name})})
         try:
@@ -79,5 +79,6 @@ def _other_fields(tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Iterato
         answers = [task.extra.get(field) for task in tasks]
         if len(tasks) > 1 and all(answer == answers[0] for answer in answers):
             continue
-        right = sum(exact(outputs[task.id], task.extra[field])[0] for task in tasks if task.extra.get(field))
+        answered = [task for task in tasks if task.extra.get(field) not in (None, "")]
+        right = sum(exact(outputs[task.id], task.extra[field])[0] for task in answered)
         yield f"--expected-field {shlex.quote(field)}", right / len(tasks)

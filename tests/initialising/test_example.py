@@ -51,6 +51,13 @@ def test_zero_scores_name_a_flag_that_mends_them(loop, code, flag):
     assert status.best.combined_score == 1
 
 
+def test_a_suggested_field_gets_its_full_score_where_some_answers_are_zero(loop):
+    write(loop, "n % 2")
+    loop.edit_tasks(lambda rows: [row.update(odd=int(row["expected"] == "odd")) for row in rows])
+    _, said = init(loop)
+    assert "With --expected-field odd, the same outputs score 1.000" in said
+
+
 def test_zero_scores_that_no_flag_mends_promise_no_score(loop):
     write(loop, '"unsure"')
     _, said = init(loop)
