@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evolver.builds.failure import BuildFailed
-from evolver.comparing.findings import judge_sides
+from evolver.comparing.findings import comparison_of
 from evolver.comparing.setup import HEAD, Setup, set_up, working_folder
 from evolver.errors import InputError, OutsideError
 from evolver.evaluation.experiment import Experiment, PairKey
@@ -54,7 +54,7 @@ def compare_sides(
             shown = [task for task in workspace.all_tasks if task.id in setup.shown]
             ours, theirs = (side.journal for side in experiment.sides)
             flips = flips_between(workspace, theirs, ours, shown)
-            comparison = judge_sides(experiment, project, setup, flips, for_now.get("within"))
+            comparison = comparison_of(experiment, project, setup, flips, for_now.get("within"))
         if output:
             write_comparison(comparison, flips, project.config, output)
         return comparison

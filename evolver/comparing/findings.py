@@ -25,7 +25,7 @@ from evolver.wording import clipped, counted, last_line
 from evolver.workspace.journal import mean
 
 
-def judge_sides(
+def comparison_of(
     experiment: Experiment, project: Project, setup: Setup, flips: Sequence[Flip], within: float | None
 ) -> Comparison:
     evaluator, (head, base) = project.evaluator, experiment.sides

@@ -7,14 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-from evolver.comparing.sides import (
-    Revision,
-    changed_yardsticks,
-    harness_of,
-    history_caveats,
-    open_revision,
-    require_entry,
-)
+from evolver.comparing.fairness import history_caveats, scoring_caveats
+from evolver.comparing.sides import Revision, harness_of, open_revision, require_entry
 from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import InitInputs, read_inputs
@@ -101,7 +95,7 @@ def set_up(
 
     caveats = [
         *history_caveats(base, head, working),
-        *changed_yardsticks([base, head], inputs, workspace),
+        *scoring_caveats([base, head], inputs, workspace),
     ]
     if quoted := newly_quoted(tasks, inputs.harness.files, base_harness.files):
         caveats.append(f"The change quotes {counted(len(quoted), 'task')}, so a gain on those says little.")

@@ -24,6 +24,7 @@ from evolver.types.history import BASELINE, CheckResult, Version
 from evolver.types.tasks import SEEN, Failed, Task
 from evolver.wording import counted, last_line
 from evolver.workspace.earlier import set_runs_aside
+from evolver.workspace.journal import Journal
 
 _ENOUGH_FAILURES = 20
 """A harness that fails this many tasks in a row, with no success, is taken to be broken."""
@@ -74,6 +75,13 @@ def score_baseline(project: Project) -> Version:
         raise InputError(f"The scorer does not work on the baseline. {fault.message}") from None
 
 
+def require_working_scorer(baseline: Journal) -> None:
+    """On the baseline, a scorer that trips is the scorer's fault, whichever output it tripped on."""
+    for (task, _), mark in baseline.marks.items():
+        if isinstance(mark, Failed):
+            raise InputError(f"The scorer fails on the baseline's output for task {task}.", mark.error)
+
+
 def _replayed_an_old_snapshot(baseline: LoadedVersion, task: Task, project: Project) -> bool:
     """Replies from an earlier `init` hold only if one fresh run shows that the model is still theirs."""
     if not any(run.usage and run.usage.replayed for run in baseline.journal.runs.copy().values()):
@@ -111,12 +119,9 @@ def _try_first_tasks(baseline: LoadedVersion, evaluator: Evaluator, report: Repo
 
 
 def _measure(baseline: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator) -> None:
-    """On the baseline, a scorer that trips is the scorer's fault, whichever output it tripped on."""
     splits = evaluator.workspace.origin.splits
     evaluator.measure(baseline, tasks, of=sum(splits[split] for split in SEEN))
-    for (task, _), mark in baseline.journal.marks.items():
-        if isinstance(mark, Failed):
-            raise InputError(f"The scorer fails on the baseline's output for task {task}.", mark.error)
+    require_working_scorer(baseline.journal)
 
 
 def _check(project: Project, baseline: LoadedVersion, smoke_task: Task) -> list[CheckResult]:

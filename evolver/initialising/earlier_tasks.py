@@ -13,9 +13,8 @@ from evolver.workspace.folder import Workspace
 def read_earlier_tasks(earlier: Workspace, on_event: Listener) -> list[Task]:
     """Those of the folder that is being replaced, and of all before it."""
     files = [earlier.tasks_file, earlier_tasks_file(earlier)]
-    if not earlier_tasks_file(
-        earlier
-    ).exists():  # release 1.0 kept no such file, but it moved the old folders aside
+    # Release 1.0 kept no such file, but it moved the old folders aside.
+    if not earlier_tasks_file(earlier).exists():
         for path in sorted(earlier.project.glob(f"{FOLDER}.old-*")):
             if path.is_dir():
                 files += [Workspace(path).tasks_file, earlier_tasks_file(Workspace(path))]

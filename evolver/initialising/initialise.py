@@ -6,7 +6,6 @@ project, and an interrupted `init` keeps the runs that it paid for.
 
 import contextlib
 import itertools
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,26 +16,23 @@ from evolver.initialising.draft_options import check_harness_options, with_model
 from evolver.initialising.drafting import draft_baseline, hand_in_draft, recognise_draft
 from evolver.initialising.earlier_tasks import read_earlier_tasks, write_earlier_tasks
 from evolver.initialising.example import describe_run
-from evolver.initialising.inputs import InitInputs, gather
+from evolver.initialising.inputs import InitInputs, read_with_caveats
 from evolver.initialising.judge_check import check_judge
+from evolver.initialising.kept_calls import inherit_calls, keep_calls
 from evolver.initialising.layout import lay_out_inputs
 from evolver.initialising.noise import check_noise
 from evolver.initialising.saved_settings import save_settings, text_to_save
 from evolver.initialising.scorer_advice import advise_on_scorer
 from evolver.initialising.zero_scores import explain_zero_scores
 from evolver.options import InitOptions
-from evolver.project import start_project
-from evolver.types.events import Event, Listener, tell
+from evolver.project import Project, start_project
+from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE
-from evolver.workspace.files import FOLDER, draft_name, remove, write_atomic, write_json
+from evolver.workspace.files import FOLDER, remove, write_atomic, write_json
 from evolver.workspace.folder import UNFINISHED, NewerFormat, Workspace
 from evolver.workspace.lock import locked
 from evolver.workspace.opening import open_workspace
-from evolver.workspace.programs import lay_files
 from evolver.workspace.stored import Looks
-
-_KEPT_CACHE = f"{FOLDER}.calls"
-"""Holds the model calls of a refused `init`, so that the next one replays them."""
 
 
 def initialise(
@@ -48,7 +44,7 @@ def initialise(
         check_harness_options(project, harness, options)
         seen = read_earlier_tasks(earlier, on_event) if earlier else []
         looks = _looks_so_far(earlier, on_event)
-        inputs = gather(draft, harness, with_model_allowed(options), seen, on_event)
+        inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event)
         to_save = text_to_save(draft, inputs) if save else None
         with locked(draft, "init"), _removed_if_refused(draft):
             _lay_out(draft, inputs, earlier)
@@ -58,15 +54,7 @@ def initialise(
             with start_project(draft, inputs.config, on_event) as opened:
                 if harness is None:
                     draft_baseline(opened, options.get("model"))
-                baseline = score_baseline(opened)
-                check_noise(opened.evaluator, opened.services.report)
-                opened.services.report.note(describe_run(opened.evaluator))
-                has_advised = explain_zero_scores(opened)
-                tell(on_event, [], constant_answer_warnings(opened.evaluator, baseline.combined_score))
-                if not has_advised:
-                    advise_on_scorer(opened.evaluator, baseline.combined_score, opened.services.report)
-                if "rating_field" in options:
-                    check_judge(opened.evaluator, opened.services.report)
+                _score_and_advise(opened, options, on_event)
             if harness is None:
                 hand_in_draft(draft)
             if to_save is not None:
@@ -74,10 +62,23 @@ def initialise(
             if final.root.exists():
                 aside = next(path for path in _old_names(project) if not path.exists())
                 final.root.rename(aside)
-                on_event(Event(kind="note", message=f"Moved the old folder to {aside.name}."))
+                tell(on_event, [f"Moved the old folder to {aside.name}."])
             draft.root.rename(final.root)
     (final.private / "lock.json").unlink(missing_ok=True)
     return final
+
+
+def _score_and_advise(project: Project, options: InitOptions, on_event: Listener) -> None:
+    evaluator, report = project.evaluator, project.services.report
+    score = score_baseline(project).combined_score
+    check_noise(evaluator, report)
+    report.note(describe_run(evaluator))
+    has_advised = explain_zero_scores(project)
+    tell(on_event, [], constant_answer_warnings(evaluator, score))
+    if not has_advised:
+        advise_on_scorer(evaluator, score, report)
+    if "rating_field" in options:
+        check_judge(evaluator, report)
 
 
 def _old_names(project: Path) -> Iterator[Path]:
@@ -107,16 +108,18 @@ def _earlier(final: Workspace, stack: contextlib.ExitStack, *, force: bool) -> W
 
 def _looks_so_far(earlier: Workspace | None, on_event: Listener) -> Looks:
     """Looks at the test tasks outlast `--force`, as far as the old folder can still tell."""
-    looks = Looks()
+    if earlier is None:
+        return Looks()
     try:
-        looks = earlier.looks() if earlier else looks
+        looks = earlier.looks()
     except InputError as error:
-        message = f"{error.message} Looks at the test tasks are counted from the start."
-        on_event(Event(kind="warning", message=message))
+        tell(on_event, [], [f"{error.message} Looks at the test tasks are counted from the start."])
+        return Looks()
     return Looks(earlier=looks.earlier + len(looks.versions), revealed=looks.revealed)
 
 
 def _lay_out(draft: Workspace, inputs: InitInputs, earlier: Workspace | None) -> None:
+    """An interrupted `init` of the same inputs keeps its runs."""
     with contextlib.suppress(InputError):
         if Workspace(draft.root).origin.fingerprint == inputs.origin.fingerprint:
             write_json(draft.config_file, inputs.stored_config)
@@ -129,22 +132,8 @@ def _lay_out(draft: Workspace, inputs: InitInputs, earlier: Workspace | None) ->
             remove(path)
     write_atomic(draft.root / ".gitignore", b"*\n")
     lay_out_inputs(draft, inputs)
-    _inherit_calls(draft, earlier)
+    inherit_calls(draft, earlier)
     draft.save(inputs.origin)  # last: it says that all the above is there
-
-
-def _inherit_calls(draft: Workspace, earlier: Workspace | None) -> None:
-    """What was paid for outlasts `--force`, and a refusal."""
-    kept = draft.project / _KEPT_CACHE
-    source = earlier.private if earlier else None
-    if kept.is_dir():
-        source = kept
-    if source and not draft.cache_file.exists():
-        for file in sorted(source.glob(f"{draft.cache_file.name}*"), reverse=True):
-            write_copy = draft.private / draft_name(file.name)
-            shutil.copyfile(file, write_copy)
-            write_copy.rename(draft.private / file.name)
-    remove(kept)
 
 
 @contextlib.contextmanager
@@ -152,8 +141,6 @@ def _removed_if_refused(draft: Workspace) -> Iterator[None]:
     try:
         yield
     except InputError:
-        if draft.cache_file.exists():
-            files = {file.name: file for file in draft.private.glob(f"{draft.cache_file.name}*")}
-            lay_files({**files, ".gitignore": draft.root / ".gitignore"}, draft.project / _KEPT_CACHE)
+        keep_calls(draft)
         remove(draft.root)
         raise

@@ -7,7 +7,7 @@ from evolver.config import EvalConfig
 from evolver.errors import InputError
 from evolver.initialising.draft_options import check_harness_options, with_model_allowed
 from evolver.initialising.earlier_tasks import read_earlier_tasks
-from evolver.initialising.inputs import gather
+from evolver.initialising.inputs import read_with_caveats
 from evolver.initialising.judge_check import MAX_GRADED
 from evolver.initialising.scorer_advice import short_answers_warning
 from evolver.options import InitOptions
@@ -49,7 +49,7 @@ def preview(project: Path, harness: Path | None, options: InitOptions, on_event:
         if not options.get("force"):
             tell(on_event, [f"{FOLDER}/ already holds a history. This is what --force would do."])
     draft = Workspace(project / UNFINISHED)
-    inputs = gather(draft, harness, with_model_allowed(options), seen, on_event)
+    inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event)
     task = next(task for task in inputs.tasks if task.split == "search")
     settings, splits = inputs.config.eval, inputs.origin.splits
     runs = settings.repeats * sum(splits[split] for split in SEEN)

@@ -65,8 +65,8 @@ def _check_named_files(
     source = Path(options.get("tasks", ""))
     folder = source if source.is_dir() else source.parent
     named: list[tuple[Task, str, Path]] = []
+    column = next(iter(options.get("input_fields", ())), "COLUMN")
     for task in tasks[:: len(tasks) // _SAMPLED + 1]:
-        column = next(iter(options.get("input_fields", ())), "COLUMN")
         fields = task.input if isinstance(task.input, dict) else {column: task.input}
         texts = {name: text for name, text in fields.items() if isinstance(text, str) and len(text) < 300}
         named += [

@@ -20,9 +20,15 @@ def graft(history: History, staged: Workspace, changes: Changes) -> None:
     workspace, plan = history.workspace, SwapPlan(history.workspace, staged)
     staged.file_store.mkdir(exist_ok=True)
     for path in (
-        *(workspace.config_file, workspace.eval, workspace.tasks_file, workspace.file_store),
-        *(manifest_file(workspace, SCORER), manifest_file(workspace, TASKS), earlier_tasks_file(workspace)),
-        *(workspace.private / "observed.json", workspace.private / AGREEMENT_FILE),
+        workspace.config_file,
+        workspace.eval,
+        workspace.tasks_file,
+        workspace.file_store,
+        manifest_file(workspace, SCORER),
+        manifest_file(workspace, TASKS),
+        earlier_tasks_file(workspace),
+        workspace.private / "observed.json",
+        workspace.private / AGREEMENT_FILE,
     ):
         plan.take(path)
     origin: dict[str, Any] = {
@@ -39,10 +45,10 @@ def graft(history: History, staged: Workspace, changes: Changes) -> None:
 
 def _looks(workspace: Workspace, staged: Workspace) -> Looks:
     """A check that has changed counts as not run."""
-    looks, before, now = workspace.looks(), workspace.config().checks, staged.config().checks
+    looks, before, after = workspace.looks(), workspace.config().checks, staged.config().checks
     certificates = {}
     for version, certificate in looks.certificates.items():
-        checks = {name: ok for name, ok in certificate.checks.items() if before.get(name) == now.get(name)}
+        checks = {name: ok for name, ok in certificate.checks.items() if before.get(name) == after.get(name)}
         certificates[version] = certificate.model_copy(update={"checks": checks})
     doubts = {name: True for name in ("unconfined", "shared_memory") if getattr(staged.looks(), name)}
     return looks.model_copy(update={"certificates": certificates, **doubts})

@@ -3,7 +3,7 @@
 from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator, ScorerFault
 from evolver.flag_text import from_flags
-from evolver.initialising.baseline import score_baseline
+from evolver.initialising.baseline import require_working_scorer, score_baseline
 from evolver.initialising.judge_check import check_judge
 from evolver.initialising.noise import check_noise
 from evolver.project import Project
@@ -14,7 +14,6 @@ from evolver.search.controls import breakage_now, broken_world
 from evolver.search.models import learn_newly_metered_models
 from evolver.search.update import Updater
 from evolver.types.history import BASELINE
-from evolver.types.tasks import Failed
 from evolver.updating.changes import Changes
 from evolver.wording import named
 
@@ -69,8 +68,7 @@ def _require_own_failures(name: str, evaluator: Evaluator) -> None:
     if all(run.error is not None for run in runs):
         error = next((run.error for run in runs if run.offset is None), "")
         raise InputError(f"Every task now makes {named(name)} fail.", error or "")
-    for (task, _), mark in journal.marks.items():
-        if name == BASELINE and isinstance(mark, Failed):
-            raise InputError(f"The scorer fails on the baseline's output for task {task}.", mark.error)
+    if name == BASELINE:
+        require_working_scorer(journal)
     if what := breakage_now(name, evaluator, replay=True):
         raise broken_world(name, what, "None of these runs is kept.")

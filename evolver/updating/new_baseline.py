@@ -46,9 +46,9 @@ def replace_baseline(history: History, staged: Workspace, changes: Changes, plan
 
 def _swap_files(workspace: Workspace, staged: Workspace, old_name: str, plan: SwapPlan) -> None:
     plan.take(workspace.version_dir(BASELINE), aside=workspace.version_dir(old_name))
-    for late in (False, True):
-        old, ours = Journal(workspace, BASELINE, test=late), Journal(staged, BASELINE, test=late)
-        kept = Journal(workspace, old_name, test=late)
+    for test in (False, True):
+        old, ours = Journal(workspace, BASELINE, test=test), Journal(staged, BASELINE, test=test)
+        kept = Journal(workspace, old_name, test=test)
         for file in (ours.file, ours.trace_file):
             if not file.exists():  # only a staged file moves the old one aside
                 write_atomic(file, b"")

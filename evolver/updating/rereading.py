@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from evolver import state
 from evolver.errors import InputError
-from evolver.initialising.inputs import InitInputs, gather, read_harness
+from evolver.initialising.inputs import InitInputs, read_with_caveats
+from evolver.initialising.sources import read_harness
 from evolver.intake.harness import HarnessSource
 from evolver.options import InitOptions
 from evolver.settings_file import NAME
@@ -34,19 +35,17 @@ def read_again(
     def find_harness(path: Path, given: InitOptions, leave_out: Sequence[Path]) -> HarnessSource:
         return _without_build_output(read_harness(path, given, [*leave_out, *former]), workspace)
 
-    said: list[Event] = []
+    said: list[Event] = []  # held back, since a second reading replaces the first
     with contextlib.chdir(workspace.project):  # --entry and --command may name files from there
         _require_sources(options)
-        inputs = gather(workspace, harness, others, seen, said.append, find_harness)
+        inputs = read_with_caveats(workspace, harness, others, seen, said.append, find_harness)
         if exposed := _exposed(workspace, inputs):
             said.clear()
-            inputs = gather(workspace, harness, others, [*seen, *exposed], said.append, find_harness)
+            seen = [*seen, *exposed]
+            inputs = read_with_caveats(workspace, harness, others, seen, said.append, find_harness)
             count = counted(len(exposed), "task")
-            tell(
-                said.append,
-                [],
-                [f"Files that proposers read quote {count}, which are therefore search tasks."],
-            )
+            warning = f"Files that proposers read quote {count}, which are therefore search tasks."
+            tell(said.append, [], [warning])
     for event in said:
         on_event(event)
     return inputs

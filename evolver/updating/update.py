@@ -5,24 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from evolver import orchestrator, state
-from evolver.conditions.certificates import changes_since
-from evolver.conditions.changes import only_scorer
 from evolver.errors import InputError
-from evolver.evaluation.costs import judging_usd
 from evolver.options import RunOptions, rebased, to_settings
 from evolver.project import start_project
 from evolver.reports.status import Status, read_status
-from evolver.scoring.agreement import asks_judge
 from evolver.search.controls import BrokenWorld
 from evolver.state import History
-from evolver.types.calls import add_costs
 from evolver.types.events import Listener, tell
-from evolver.types.history import BASELINE, SUBMITTED, Update, Version
-from evolver.types.tasks import SEEN
+from evolver.types.history import SUBMITTED, Update, Version
 from evolver.updating.changes import Changes, find_changes
+from evolver.updating.estimate import estimate
 from evolver.updating.grafting import graft
 from evolver.updating.measuring import measure
-from evolver.updating.staging import keeps_scores, lasting_runs, stage
+from evolver.updating.staging import stage
 from evolver.wording import counted, dollars, show_update
 from evolver.workspace.files import remove
 from evolver.workspace.folder import Workspace
@@ -122,25 +117,5 @@ def _race_merge(workspace: Workspace, run_options: Mapping[str, Any], on_event: 
 def _forecast(history: History, changes: Changes) -> Updated:
     if changes.is_empty:
         return Updated()
-    workspace, inputs = history.workspace, changes.inputs
-    in_full = sum(inputs.origin.splits[split] for split in SEEN) * inputs.config.eval.repeats
-    sources = list(changes.carried.values()) or list(dict.fromkeys([BASELINE, history.best.version]))
-    task_runs, to_judge, costs = 0, 0, []
-    for source in sources:
-        record, kept = history.record_of(source), lasting_runs(history, source, changes)
-        settings_differ = workspace.config().harness != inputs.config.harness
-        if (
-            not changes.carried
-            or settings_differ
-            or not only_scorer(changes_since(record.conditions, workspace))
-        ):
-            kept = []
-        runs = max(0, in_full - len(kept))
-        judged = sum(run.task in changes.tasks.same_scores for run in kept) if keeps_scores(changes) else 0
-        task_runs, to_judge = task_runs + runs, to_judge + in_full - judged
-        each = record.row.per_task.cost_usd if record.row.per_task else None
-        costs.append(runs and each and runs * each)
-    if to_judge and asks_judge(inputs.config.eval.scorer, inputs.tasks):
-        each = judging_usd(workspace, history.rows)
-        costs.append(to_judge * each if each else None)
-    return Updated(**vars(changes.update), task_runs=task_runs, cost_usd=add_costs(costs))
+    task_runs, cost_usd = estimate(history, changes)
+    return Updated(**vars(changes.update), task_runs=task_runs, cost_usd=cost_usd)
