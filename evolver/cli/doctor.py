@@ -118,7 +118,7 @@ def _examine(
                 probing,
                 environ,
                 lambda done, total: progress(
-                    Event(kind="progress", message="ProbeOptions", done=done, total=total)
+                    Event(kind="progress", message="Probing", done=done, total=total)
                 ),
             )
     mode = "loopback" if live is None else "live" if live else "declared"

@@ -61,7 +61,7 @@ def command(version: str | None, limit: int, as_json: bool, **conditions: Any) -
 def _show_kinds(misses: "list[TaskTrace]") -> None:
     """Counts, since a diagnosis starts from the commonest kind of miss."""
     sides = {
-        "errors": [trace.error.strip().rpartition("\n")[2] for trace in misses if trace.error],
+        "errors": [last_line(trace.error) for trace in misses if trace.error],
         "expected answers": [
             str(without_binary(trace.expected)) for trace in misses if trace.expected is not None
         ],
@@ -90,8 +90,8 @@ def _show_short(trace: "TaskTrace", neighbour: "TaskTrace", most: int) -> None:
         _line("output", excerpt(trace.output, trace.expected, most))
     if trace.before:
         _line("before", excerpt(trace.before.output, trace.output, most))
-    if news := _scorers_news(trace):
-        _line("scorer", excerpt(news, None, most))
+    if feedback := _new_feedback(trace):
+        _line("scorer", excerpt(feedback, None, most))
     for match in trace.matches:
         _line("match", match)
     for name, log in trace.files.items():
@@ -113,14 +113,14 @@ def _show_whole(stored: "TaskTrace") -> None:
         _line("output", trace.output)
     if trace.before:
         _line("before", trace.before.output)
-    if news := _scorers_news(trace):
-        _line("scorer", news)
+    if feedback := _new_feedback(trace):
+        _line("scorer", feedback)
     for match in trace.matches:
         _line("match", match)
     for number, call in enumerate(trace.calls, 1):
         say(f"  model call {number}: {call.get('model')}, status {call.get('status')}", bold=True)
-        _line("request", _readable(call.get("request")))
-        _line("reply", _readable(call.get("reply")))
+        _line("request", _as_yaml(call.get("request")))
+        _line("reply", _as_yaml(call.get("reply")))
     for name, text in trace.files.items():
         say(f"  {name}", bold=True)
         _line("", text)
@@ -139,7 +139,8 @@ def _line(label: str, value: Any) -> None:
     say(f"  {label:<9} " + json_text(value).rstrip().replace("\n", "\n" + " " * 12))
 
 
-def _scorers_news(trace: "TaskTrace") -> dict[str, Any]:
+def _new_feedback(trace: "TaskTrace") -> dict[str, Any]:
+    """Without what only repeats the answer or the output."""
     return {name: value for name, value in trace.feedback.items() if not _repeats(value, trace)}
 
 
@@ -147,8 +148,8 @@ def _repeats(value: Any, trace: "TaskTrace") -> bool:
     return isinstance(value, str) and value in (trace.expected, trace.output)
 
 
-def _readable(value: Any) -> str:
-    """YAML, in which a prompt keeps its line breaks."""
+def _as_yaml(value: Any) -> str:
+    """A prompt keeps its line breaks."""
     import yaml
 
     class Dumper(yaml.SafeDumper):

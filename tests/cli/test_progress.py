@@ -1,8 +1,13 @@
 """What a pipe gets while a command runs."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
-from evolver.cli import progress
+import pytest
+from click.testing import CliRunner
+
+from evolver.cli import doctor, progress
+from evolver.doctor import matrix
 from evolver.types.events import Event
 
 
@@ -20,3 +25,17 @@ def test_a_pipe_hears_of_a_stage_that_stands_still_once_a_minute(monkeypatch, ca
         "v001: 3/3",
         "v002: 3/3\n",
     ]
+
+
+@pytest.mark.slow
+def test_doctor_says_that_it_is_probing(monkeypatch, tmp_path):
+    def probe_agents(agents, options, environ, on_progress):
+        on_progress(1, 2)
+        return matrix.declared_matrix(agents)
+
+    events = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(matrix, "probe_agents", probe_agents)
+    monkeypatch.setattr(doctor, "show_progress", lambda _: nullcontext(events.append))
+    CliRunner().invoke(doctor.command, catch_exceptions=False)
+    assert [(event.message, event.done, event.total) for event in events] == [("Probing", 1, 2)]

@@ -5,8 +5,12 @@ import json
 import random
 
 import pytest
+from click.testing import CliRunner
 
+from evolver import api
+from evolver.cli.traces import command
 from evolver.reports.excerpts import excerpt
+from evolver.reports.traces import TaskTrace
 from evolver.wording import without_binary
 from tests.support.cli import evolver, evolver_json
 from tests.support.files import write
@@ -70,6 +74,15 @@ def test_an_excerpt_keeps_what_sets_a_value_apart():
     between_documents = excerpt({"before": RULES, "question": "Where is order 7?", "after": RULES}, None, 300)
     assert "Where is order 7?" in between_documents and len(between_documents) < 600
     assert "characters left out" in inside_a_template and "characters left out" in between_documents
+
+
+def test_crashes_on_node_are_counted_by_their_cause(monkeypatch):
+    error = "app.js:1\nnull.x\n     ^\n\nTypeError: null has no x\n    at app.js:1:6\n\nNode.js v22.1.0\n"
+    blank = {"score": 0, "input": "?", "expected": None, "output": None, "feedback": {}, "folder": ""}
+    crashes = [TaskTrace(version="baseline", task=task, error=error, **blank) for task in ("t0", "t1")]
+    monkeypatch.setattr(api, "traces", lambda *_, **__: crashes)
+    shown = CliRunner().invoke(command, ["--failed"]).output
+    assert "Commonest errors: 'TypeError: null has no x' (2)" in shown
 
 
 @pytest.mark.slow
