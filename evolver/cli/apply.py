@@ -33,7 +33,7 @@ def command(version: str | None, branch: str | None, undo: bool, dry_run: bool, 
         terminal.show_patch(applied.patch)
         terminal.say("\n" * bool(applied.patch) + _outcome(applied, undo=undo))
     for warning in applied.warnings:
-        terminal.say(f"Warning: {warning}", color="yellow", err=True)
+        terminal.warn(warning)
     if not as_json and applied.action == "committed":
         terminal.next_step("`evolver report --output pr.md` writes the body of a pull request.")
 

@@ -15,7 +15,7 @@ from evolver.settings_file import FAIL_ON, read_settings
 from evolver.wording import clipped, counted, dollars, show_score
 
 if TYPE_CHECKING:
-    from evolver.types.comparison import Comparison
+    from evolver.types.comparison import Comparison, FlippedTask
 
 _FAILING = {"worse": ("worse",), "unclear": ("worse", "unclear"), "never": ()}
 _COLORS = {"better": "green", "worse": "red", "unclear": "yellow"}
@@ -86,20 +86,8 @@ def _show(comparison: "Comparison") -> None:
     terminal.say(f"{difference_sentence(comparison)}\n")
     terminal.table(["", clipped(comparison.base, 40), clipped(comparison.head, 40)], figure_rows(comparison))
     if flipped := comparison.flipped:
-        rows = [
-            [
-                "changed"
-                if task.score is None
-                else f"{show_score(task.base_score)} → {show_score(task.score)}",
-                *(
-                    clipped(" ".join(text.split()), 32)
-                    for text in (task.input, task.base_output, task.output)
-                ),
-            ]
-            for task in flipped[:_SHOWN]
-        ]
         terminal.say()
-        terminal.table(["score", "input", "before", "after"], rows)
+        terminal.table(["score", "input", "before", "after"], map(_flipped_row, flipped[:_SHOWN]))
         if len(flipped) > _SHOWN:
             terminal.say(f"and {len(flipped) - _SHOWN:,} more, which --output FILE.html shows")
     if comparison.caveats or comparison.paid_calls:
@@ -107,3 +95,9 @@ def _show(comparison: "Comparison") -> None:
     summary.show_caveats(comparison.caveats)
     if comparison.paid_calls:
         terminal.say(f"Spent: {dollars(comparison.paid_usd)} ({counted(comparison.paid_calls, 'call')}).")
+
+
+def _flipped_row(task: "FlippedTask") -> list[str]:
+    change = "changed" if task.score is None else f"{show_score(task.base_score)} → {show_score(task.score)}"
+    texts = (task.input, task.base_output, task.output)
+    return [change, *(clipped(" ".join(text.split()), 32) for text in texts)]

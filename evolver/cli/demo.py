@@ -16,7 +16,9 @@ from evolver.cli.flags import given, run_flags, subcommand
 from evolver.cli.progress import show_progress
 from evolver.errors import InputError
 from evolver.types.events import Event
-from evolver.workspace.files import FOLDER
+from evolver.workspace.folder import UNFINISHED
+
+_FOR_EVOLVE_ALONE = ("proposer", "proposer_command", "proposer_model", "iterations")
 
 
 @subcommand("demo", "demo")
@@ -34,9 +36,7 @@ def command(folder: Path, progress: str, as_json: bool, **options: Any) -> None:
     """Copy the classifier example to DIR, then run init, evolve and report on it."""
     from evolver import api
 
-    searching = given(
-        {name: options.pop(name) for name in list(options) if name.startswith(("prop", "iter"))}
-    )
+    searching = given({name: options.pop(name) for name in _FOR_EVOLVE_ALONE})
     _copy_example(folder)
     with show_progress(progress) as on_event, contextlib.chdir(folder):
         on_event(Event(kind="note", message=f"Copied the classifier example to {folder}."))
@@ -55,11 +55,11 @@ def command(folder: Path, progress: str, as_json: bool, **options: Any) -> None:
 
 
 def _copy_example(folder: Path) -> None:
-    unfinished = (folder / f"{FOLDER}.unfinished").exists()
-    if folder.exists() and not unfinished and (not folder.is_dir() or any(folder.iterdir())):
+    if (folder / UNFINISHED).exists():  # an interrupted demo goes on
+        return
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder.", "Name a new one: evolver demo DIR")
-    if not unfinished:
-        folder.mkdir(parents=True, exist_ok=True)
-        for file in asset("examples/classifier").iterdir():
-            if file.is_file():
-                shutil.copyfile(file, folder / file.name)
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in asset("examples/classifier").iterdir():
+        if file.is_file():
+            shutil.copyfile(file, folder / file.name)

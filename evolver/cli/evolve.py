@@ -84,7 +84,10 @@ def command(dry_run: bool, progress: str, as_json: bool, **options: Any) -> None
 
     if dry_run:
         forecast = api.forecast(**given(options))
-        terminal.print_json(forecast) if as_json else _show_forecast(forecast)
+        if as_json:
+            terminal.print_json(forecast)
+        else:
+            _show_forecast(forecast)
         return
     cap = " Give --budget again: a cap holds for one command." if options["budget"] is not None else ""
     with terminal.resumable(f"run `evolver evolve`.{cap}"), show_progress(progress) as on_event:

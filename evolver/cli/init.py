@@ -68,7 +68,10 @@ def command(
     if dry_run:
         with show_progress(progress) as on_event:
             preview = api.init(harness, dry_run=True, on_event=on_event, **given(options))
-        terminal.print_json(preview) if as_json else _show_preview(preview)
+        if as_json:
+            terminal.print_json(preview)
+        else:
+            _show_preview(preview)
         return
     is_drafted = harness is None and "harness" not in read_settings(Path.cwd())
     with terminal.resumable(), show_progress(progress) as on_event:

@@ -28,10 +28,9 @@ def command(output: Path | None, reveal: bool, as_json: bool) -> None:
     path = write_report(workspace, output, reveal=reveal)
     revealed = reveal and workspace.is_split
     if revealed:
-        warning = (
+        terminal.warn(
             "This report shows held-out tasks. Keep it from proposers. Later certificates will mention it."
         )
-        terminal.say(f"Warning: {warning}", color="yellow", err=True)
     if as_json:
         terminal.print_json({"path": str(path), "revealed": revealed})
     else:

@@ -8,7 +8,7 @@ from evolver.cli import terminal
 from evolver.cli.flags import json_flag, subcommand
 from evolver.wording import dollars
 
-_HEAD = ("Agent", "Model", "Effort", "Valid at first try", "Promoted", "Gain", "Cost", "Gain a dollar")
+_HEAD = ("Agent", "Model", "Effort", "Valid at first try", "Promoted", "Gain", "Cost", "Gain per dollar")
 
 
 @subcommand("roi", "roi ../router ../search-bot")

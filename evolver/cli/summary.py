@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from evolver import state
-from evolver.cli.terminal import say, table
+from evolver.cli.terminal import say, table, warn
 from evolver.reports.status import Status
 from evolver.types.history import BASELINE, Certificate, PerTask, Version
 from evolver.wording import (
@@ -56,28 +56,20 @@ def _detail(row: Version) -> str:
 
 
 def show_best(status: Status) -> None:
-    best, baseline = status.best, show_score(state.baseline(status.history).combined_score)
-    if best.version == BASELINE:
-        say(f"Best: the baseline, with {baseline}.", bold=True)
+    best, baseline = state.best(status.history), state.baseline(status.history)
+    baseline_score = show_score(baseline.combined_score)
+    if status.best.version == BASELINE:
+        say(f"Best: the baseline, with {baseline_score}.", bold=True)
     else:
-        score = show_score(best.combined_score)
-        older = (
-            ", which dates from before the conditions changed"
-            if state.baseline(status.history).outdated
-            else ""
-        )
-        say(f"Best: {best.version}, with {score} against the baseline's {baseline}{older}.", bold=True)
-    row = state.best(status.history)
-    other = state.find(status.history, row.against)
-    if row.objective:
-        _show_both("Per task", row.version, other.version, *map(_per_task, (row.per_task, other.per_task)))
-    if row.metrics:
+        scores = f"{show_score(status.best.combined_score)} against the baseline's {baseline_score}"
+        older = ", which dates from before the conditions changed" if baseline.outdated else ""
+        say(f"Best: {status.best.version}, with {scores}{older}.", bold=True)
+    if best.objective:
+        other = state.find(status.history, best.against)
         _show_both(
-            "Metrics",
-            row.version,
-            BASELINE,
-            *map(show_metrics, (row.metrics, state.baseline(status.history).metrics)),
+            "Per task", best.version, other.version, _per_task(best.per_task), _per_task(other.per_task)
         )
+    _show_both("Metrics", best.version, BASELINE, show_metrics(best.metrics), show_metrics(baseline.metrics))
 
 
 def _per_task(per_task: PerTask | None) -> str:
@@ -98,15 +90,13 @@ def show_spend(status: Status) -> None:
             for role, spent in status.spend.items()
         ]
         say(f"Spent so far: {', '.join(parts)}.")
-    saved = status.saved
-    savings = [
-        f"{counted(count, what)} by {means}{f' ({about}{dollars(usd)})' if usd else ''}"
-        for count, what, means, about, usd in (
-            (saved.task_runs, "task run", "racing", "about ", saved.racing_usd),
-            (saved.replayed_calls, "call", "replay", "", saved.replay_usd),
-        )
-        if count
-    ]
+    saved, savings = status.saved, []
+    if saved.task_runs:
+        worth = f" (about {dollars(saved.racing_usd)})" if saved.racing_usd else ""
+        savings.append(f"{counted(saved.task_runs, 'task run')} by racing{worth}")
+    if saved.replayed_calls:
+        worth = f" ({dollars(saved.replay_usd)})" if saved.replay_usd else ""
+        savings.append(f"{counted(saved.replayed_calls, 'call')} by replay{worth}")
     if savings:
         say(f"Saved: {', '.join(savings)}.")
 
@@ -150,7 +140,7 @@ def _standing(certificate: Certificate) -> str:
 
 def show_warnings(status: Status) -> None:
     for warning in status.warnings:
-        say(f"Warning: {warning}", color="yellow")
+        warn(warning, err=False)
 
 
 def show_caveats(caveats: Sequence[str]) -> None:

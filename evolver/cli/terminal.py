@@ -25,6 +25,10 @@ def say(text: str = "", *, color: str | None = None, bold: bool = False, err: bo
     click.secho(text, fg=color, bold=bold or None, err=err)
 
 
+def warn(text: str, *, err: bool = True) -> None:
+    say(f"Warning: {text}", color="yellow", err=err)
+
+
 def next_step(text: str) -> None:
     say(f"\nNext: {text}")
 

@@ -106,7 +106,7 @@ def _kind(task: "TriedTask") -> str:
 
 def _show_task(name: str, task: "TriedTask") -> None:
     terminal.say(f"  {clipped(name)}  {show_score(task.parent_score)} -> {show_score(task.score)}")
-    terminal.say(f"    input     {_one_line(json_text(without_binary(task.input)))}")
+    terminal.say(f"    input     {_one_line(task.input)}")
     if task.error:
         lines, cause = task.error.rstrip().splitlines()[-_ERROR_LINES:], last_line(task.error)
         if not any(cause in line for line in lines):  # Node says it first
@@ -114,10 +114,10 @@ def _show_task(name: str, task: "TriedTask") -> None:
         for line in lines:
             terminal.say(f"    {ends_of(line, _TEXT)}")
         return
-    terminal.say(f"    gave      {_one_line(json_text(without_binary(task.output)))}")
+    terminal.say(f"    gave      {_one_line(task.output)}")
     if task.expected is not None and task.score != 1:
-        terminal.say(f"    expected  {_one_line(json_text(without_binary(task.expected)))}")
+        terminal.say(f"    expected  {_one_line(task.expected)}")
 
 
-def _one_line(text: str) -> str:
-    return " ".join(ends_of(text, _TEXT).split())
+def _one_line(value: Any) -> str:
+    return " ".join(ends_of(json_text(without_binary(value)), _TEXT).split())
