@@ -28,7 +28,7 @@ class Attempt:
     """Its fields are true at every moment, since it may be cancelled at any."""
 
     def __init__(
-        self, call: ApiCall, body: Object, upstream: Upstream, caller: Caller, *, hold_back: bool = False
+        self, call: ApiCall, body: Object, upstream: Upstream, caller: Caller, *, hold_back: bool
     ) -> None:
         """With `hold_back` a stream is only collected, so that the call can be tried again."""
         self.sent_at = self.heard_at = time.monotonic()

@@ -69,7 +69,14 @@ def _searches(body: Object) -> int:
     """How often the tools that run at the provider may be used."""
     uses = _SEARCHES if "web_search_options" in body else 0
     for tool in objects_of(body.get("tools")):
-        kinds = [str(tool["type"])] if "type" in tool else [] if "name" in tool else list(tool)
-        if any(kind.replace("_", "").lower().startswith(_HOSTED_TOOLS) for kind in kinds):
+        if any(kind.replace("_", "").lower().startswith(_HOSTED_TOOLS) for kind in _kinds(tool)):
             uses += as_count(tool.get("max_uses")) or as_count(body.get("max_tool_calls")) or _SEARCHES
     return uses
+
+
+def _kinds(tool: Object) -> list[str]:
+    if "type" in tool:
+        return [str(tool["type"])]
+    if "name" in tool:  # The caller's own, in Anthropic's form.
+        return []
+    return list(tool)  # Gemini names a tool by its key.

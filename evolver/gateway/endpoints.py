@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from evolver.errors import InputError
-from evolver.gateway.providers import WITHHELD, Upstream, basic_login, split_login
+from evolver.gateway.providers import WITHHELD, Upstream, basic_login, header_value, split_login
 from evolver.secrets import could_be_secret
 
 AZURE = "azure"
@@ -143,5 +143,5 @@ def _credentials(own_keys: Mapping[str, str], environ: Mapping[str, str]) -> dic
     for header, variable in _PROVIDER_KEYS.items():
         key = next(iter(own_keys.values()), environ.get(variable, "").strip())
         if key:
-            credentials[header] = f"Bearer {key}" if header == "authorization" else key
+            credentials[header] = header_value(header, key)
     return credentials

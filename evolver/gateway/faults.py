@@ -66,7 +66,7 @@ def fault_of_status(status: int, headers: Mapping[str, str], reply: Json) -> Pro
         return ProviderFault(f"redirects to {headers.get('location', 'another address')}", passing=False)
     if status == 407 or _is_account(error):
         return ProviderFault(what, passing=False)
-    if status == 429 and _TOO_LARGE.search(str(error.get("message"))[:300]):
+    if status == 429 and _TOO_LARGE.search(_message(error)):
         return ProviderFault(what, passing=False, suspicion="refusal")
     if status in (408, 429) or (status >= 500 and status != 501):
         retry_after = _retry_after(headers, error)
@@ -79,23 +79,22 @@ def fault_of_error(error: Object) -> ProviderFault | None:
     """For an error that came with status 200, as one inside a stream does."""
     if 400 <= (code := as_count(error.get("code"))) < 600:
         return fault_of_status(code, {}, {"error": error})
+    what = f"reported an error{_quote(error)}"
     if _is_account(error):
-        return ProviderFault(f"reported an error{_quote(error)}", passing=False)
-    kind = f"{error.get('type')} {error.get('code')}"
-    is_rate_limit = bool(_RATE_LIMIT.search(kind))
-    if _CALLERS_CODES.search(kind) and not is_rate_limit:
+        return ProviderFault(what, passing=False)
+    is_rate_limit = bool(_RATE_LIMIT.search(_kind(error)))
+    if _CALLERS_CODES.search(_kind(error)) and not is_rate_limit:
         return None
-    if _TOO_LARGE.search(str(error.get("message"))[:300]):
-        return ProviderFault(f"reported an error{_quote(error)}", passing=False, suspicion="refusal")
+    if _TOO_LARGE.search(_message(error)):
+        return ProviderFault(what, passing=False, suspicion="refusal")
     if is_rate_limit:
-        retry_after = _retry_after({}, error)
-        return ProviderFault(f"reported an error{_quote(error)}", retry_after=retry_after, is_rate_limit=True)
-    return ProviderFault(f"reported an error{_quote(error)}", suspicion=_suspicion(200, error, None))
+        return ProviderFault(what, retry_after=_retry_after({}, error), is_rate_limit=True)
+    return ProviderFault(what, suspicion=_suspicion(200, error, None))
 
 
 def _suspicion(status: int, error: Object, retry_after: float | None) -> Suspicion | None:
     """A rate limit lets small requests pass while a large one waits, so their answers prove nothing."""
-    kind = f"{error.get('type')} {error.get('code')}"
+    kind = _kind(error)
     if status == 429 or retry_after or _RATE_LIMIT.search(kind):
         return None
     if status in (408, 503, 529) or "overloaded" in kind:
@@ -106,18 +105,27 @@ def _suspicion(status: int, error: Object, retry_after: float | None) -> Suspici
 def _is_account(error: Object) -> bool:
     """Gemini refuses a key with 400, Anthropic an empty account with 400, and OpenAI one with 429."""
     coded = error.get("code") in _ACCOUNT_CODES or error.get("type") in _ACCOUNT_CODES
-    return coded or bool(_ACCOUNT.match(str(error.get("message"))[:300]))
+    return coded or bool(_ACCOUNT.match(_message(error)))
+
+
+def _kind(error: Object) -> str:
+    """Providers name it in either field."""
+    return f"{error.get('type')} {error.get('code')}"
+
+
+def _message(error: Object) -> str:
+    return str(error.get("message") or "")[:300]
 
 
 def _quote(error: Object) -> str:
-    message = " ".join(str(error.get("message") or "")[:300].split()).rstrip(".")
+    message = " ".join(_message(error).split()).rstrip(".")
     return f" ({message})" if message else ""
 
 
 def _named_wait(error: Object) -> str | None:
     """The seconds in a rate limit's message. Inside a stream there is no header to name them."""
     found = _NAMED_WAIT.search(str(error.get("message"))[:2000])
-    if not found or not _RATE_LIMIT.search(f"{error.get('type')} {error.get('code')} {error.get('status')}"):
+    if not found or not _RATE_LIMIT.search(f"{_kind(error)} {error.get('status')}"):
         return None
     minutes, number, unit = found.groups()
     return str(60 * int(minutes or 0) + float(number) / (1000 if unit.lower() == "ms" else 1))

@@ -14,7 +14,7 @@ from evolver.types.calls import ModelCall, Usage, add_costs
 
 Outcome: TypeAlias = Literal["answered", "replayed", "cut_short", "unbilled"]
 
-_BYTES_A_TOKEN = 4
+_BYTES_PER_TOKEN = 4
 
 
 def record(
@@ -86,8 +86,8 @@ def _count(
     if reported and whole:
         return *_add_up(context, call.dialect, tariff, reply), False
     tokens = Tokens(
-        reported.input if reported else len(call.data) // _BYTES_A_TOKEN,
-        len(json.dumps(reply)) // _BYTES_A_TOKEN if reply and call.dialect.output_fields else 0,
+        reported.input if reported else len(call.data) // _BYTES_PER_TOKEN,
+        len(json.dumps(reply)) // _BYTES_PER_TOKEN if reply and call.dialect.output_fields else 0,
     )
     return tokens, tariff.cost(tokens) if tariff else None, True
 

@@ -16,6 +16,10 @@ class Provider:
     key_variables: Mapping[str, str]
     """The header that carries each. Where two share a header, the later wins, as in the SDK."""
 
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (*self.url_variables, *self.key_variables)
+
 
 PROVIDERS: dict[str, Provider] = {
     "openai": Provider(
@@ -38,8 +42,7 @@ KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
 _KEY_VARIABLES = [name for provider in PROVIDERS.values() for name in provider.key_variables]
 WITHHELD = {
-    *_KEY_VARIABLES,
-    *(name for provider in PROVIDERS.values() for name in provider.url_variables),
+    *(name for provider in PROVIDERS.values() for name in provider.variables),
     *("OPENAI_ADMIN_KEY", "CODEX_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"),
 }
 
@@ -90,7 +93,7 @@ def _upstream(name: str, environ: Mapping[str, str]) -> Upstream | None:
     credentials = {}
     for variable, key in keys.items():
         header = provider.key_variables[variable]
-        credentials[header] = f"Bearer {key}" if header == "authorization" else key
+        credentials[header] = header_value(header, key)
     url, login = split_login(urls[0] if urls else provider.default_url)
     if login:
         credentials["authorization"] = basic_login(login)
@@ -101,6 +104,10 @@ def _upstream(name: str, environ: Mapping[str, str]) -> Upstream | None:
     ]
     variables = [*keys, *copies] or [next(iter(provider.key_variables))]
     return Upstream(name, url.rstrip("/"), credentials, tuple(keys.values()), tuple(variables))
+
+
+def header_value(header: str, key: str) -> str:
+    return f"Bearer {key}" if header == "authorization" else key
 
 
 def basic_login(login: str) -> str:

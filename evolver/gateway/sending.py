@@ -16,7 +16,7 @@ from evolver.gateway.faults import ProviderFault
 from evolver.gateway.meter import Outcome, charge
 from evolver.gateway.prices import Tokens
 from evolver.gateway.ticket import GRACE_SEC
-from evolver.types.calls import ModelCall
+from evolver.types.calls import ModelCall, Refusal
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Sender:
                 attempt.spoiled = spoiled_by_limit is not None and spoiled_by_limit(attempt)
             except asyncio.CancelledError:
                 if withheld and attempt.is_stream:
-                    context.ticket.refuse(CallRefused("provider", _HELD_BACK).refusal)
+                    context.ticket.refuse(Refusal(kind="provider", message=_HELD_BACK))
                 self._blame_silence(attempt)
                 raise
             finally:

@@ -87,7 +87,7 @@ async def _handle(
 async def _answer(
     shared: GatewayState, ticket: Ticket, request: web.BaseRequest, caller: Caller, provider: str, path: str
 ) -> web.StreamResponse:
-    upstream = next((found for name, found in ticket.policy.upstreams.items() if name == provider), None)
+    upstream = ticket.policy.upstreams.get(provider)
     if upstream is None:
         return caller.refuse(404, "not_found", "This address is not below a provider's base URL.")
     if request.headers.get("upgrade", "").lower() == "websocket":

@@ -102,9 +102,8 @@ def assemble_messages(events: Sequence[Object]) -> Assembled:
             usage |= {key: count for key, count in as_object(event.get("usage")).items() if count}
     for block in blocks.values():
         if isinstance(arguments := block.pop("partial_json", None), str) and arguments:
-            block["input"] = (
-                arguments if (parsed := parse(arguments.encode(errors="replace"))) is None else parsed
-            )
+            parsed = parse(arguments.encode(errors="replace"))
+            block["input"] = arguments if parsed is None else parsed
     finished = any(event.get("type") == "message_stop" for event in events)
     return Assembled(reply | {"content": list(blocks.values()), "usage": usage}, finished)
 

@@ -14,7 +14,7 @@ UNBOUNDED = 10**12
 IMAGE_TOKENS = 50_000
 """The dearest known: eight tiles on gpt-4o-mini."""
 
-_TOKENS_A_PACKED_BYTE = 20
+_TOKENS_PER_PACKED_BYTE = 20
 _MOST_UNPACKED_BYTES = 4 * 2**20
 _EARLIER = ("previous_response_id", "previous_interaction_id", "conversation")
 _OPAQUE = ("cachedContent", "cached_content", "mcp_servers", "continuation_token")
@@ -47,7 +47,7 @@ def file_tokens(data: bytes) -> int:
     else:
         with suppress(UnicodeDecodeError):
             return len(data.decode().encode())
-    return IMAGE_TOKENS + _TOKENS_A_PACKED_BYTE * len(data)
+    return IMAGE_TOKENS + _TOKENS_PER_PACKED_BYTE * len(data)
 
 
 def id_of(value: Json) -> str:
