@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from evolver.types.base import Json
+
+ProviderName: TypeAlias = Literal["anthropic", "openai", "gemini"]
 
 
 @dataclass(frozen=True)
 class ModelRequest:
-    provider: Literal["anthropic", "openai", "gemini"]
+    provider: ProviderName
     path: str
     model: str
     system: str

@@ -36,12 +36,10 @@ def check_machine(config: Config, project: Path | None, environ: Mapping[str, st
 
 
 def check_keys(agents: Sequence[str], config: Config, environ: Mapping[str, str]) -> list[HealthCheck]:
+    upstreams = {**find_upstreams(environ), **find_endpoints(environ, config.run.upstreams)}
     found = [
         f"{name} ({'key' if upstream.keys else 'no key'}, {upstream.url.partition('?')[0]})"
-        for name, upstream in {
-            **find_upstreams(environ),
-            **find_endpoints(environ, config.run.upstreams),
-        }.items()
+        for name, upstream in upstreams.items()
     ]
     none = "No provider's key or base URL is set. Only a harness that calls no model will run."
     keys = HealthCheck(name="keys", status="ok" if found else "warning", detail=", ".join(found) or none)

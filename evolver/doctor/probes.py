@@ -84,7 +84,7 @@ def _model_override(seen: Observation) -> Finding:
 
 
 def _cost_tracking(seen: Observation) -> Finding:
-    own = sum(used.input_tokens + used.output_tokens for used in seen.reported.values())
+    own = sum(used.tokens for used in seen.reported.values())
     metered = Usage.of(seen.metering.calls).tokens
     if not own or (own != metered and not seen.live):
         of_metered = f" of {metered}" if metered else ""

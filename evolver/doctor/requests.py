@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from evolver.doctor.exchange import ModelRequest
+from evolver.doctor.exchange import ModelRequest, ProviderName
 from evolver.types.base import Json
 
 
 def read_request(path: str, body: Json, headers: Mapping[str, str]) -> ModelRequest | None:
     """None for a route that is no model call."""
     route = path.partition("?")[0]
+    provider: ProviderName
     if gemini := re.search(r"/models/([^:]+):(stream)?generateContent$", route, re.IGNORECASE):
         said = list(_gemini(body))
         provider = "gemini"
@@ -28,7 +29,7 @@ def read_request(path: str, body: Json, headers: Mapping[str, str]) -> ModelRequ
         return [text for role, text in said if role in roles]
 
     return ModelRequest(
-        provider=provider,  # type: ignore[arg-type]
+        provider=provider,
         path=path,
         model=model,
         system="\n".join(by("system", "developer")),
