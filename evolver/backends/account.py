@@ -3,12 +3,12 @@
 from collections import Counter
 
 from evolver.backends.bill import own_requests
-from evolver.backends.transcript import Transcript, cause_of
+from evolver.backends.transcript import OUT_OF_TURNS, Transcript, cause_of
 from evolver.sandbox.box import Finished
 from evolver.types.agents import AgentStop, Trajectory
 from evolver.types.calls import Metering, Refusal
 
-_ENDINGS = {"interrupted": "It was interrupted.", "max_turns": "It reached its limit of turns."}
+_ENDINGS = {"interrupted": "It was interrupted.", "max_turns": OUT_OF_TURNS}
 
 
 def stop_of(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evolver.backends import keychain
 from evolver.backends.agent import PROBES, Launch, Login, LoginFile, McpServer, Request, Setting, Support
-from evolver.backends.transcript import Spend, Transcript
+from evolver.backends.transcript import OUT_OF_TURNS, Spend, Transcript
 from evolver.backends.user_config import (
     home_of,
     only,
@@ -231,9 +231,8 @@ def _variables(setting: Setting) -> dict[str, str]:
     if setting.budget_usd is not None:  # Its own limit would reserve, or overshoot by, dollars a call.
         ours["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(AGENT_OUTPUT_LIMIT)
     if setting.budget_usd is not None and setting.login.keys:
-        ours["CLAUDE_CODE_NO_MODEL_FALLBACK"] = (
-            "1"  # It would answer the gateway's refusal with another model.
-        )
+        # It would answer the gateway's refusal with another model.
+        ours["CLAUDE_CODE_NO_MODEL_FALLBACK"] = "1"
     return _QUIET | ours | only({**setting.environ, **setting.login.env}, ours)
 
 
@@ -272,7 +271,7 @@ def _read_reply(message: Json, transcript: Transcript) -> None:
 def _read_result(event: Json, transcript: Transcript) -> None:
     subtype = event.get("subtype")
     if subtype == "error_max_turns":
-        transcript.end("max_turns", "It reached its limit of turns.")
+        transcript.end("max_turns", OUT_OF_TURNS)
     elif subtype == "error_max_budget_usd":
         transcript.end("budget", "It spent what was left of the budget.")
     elif event.get("is_error") or subtype != "success":

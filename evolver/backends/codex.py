@@ -31,6 +31,7 @@ _PROVIDER_SETTINGS = (
 )
 _ROUTING = ("model_provider", "model_providers", "openai_base_url", "chatgpt_base_url")
 _LOCAL = {"ollama": "http://localhost:11434/v1", "lmstudio": "http://localhost:1234/v1"}
+_TOKENS = ("auth_mode", "tokens", "last_refresh")
 _SETUP = ("AGENTS.md", "AGENTS.override.md", "rules", "prompts", "agents")
 _KEPT_OF_A_PROVIDER = (
     *("http_headers", "env_http_headers", "query_params"),
@@ -74,19 +75,17 @@ class Codex:
             auth = read_config(folder / "auth.json")
             key = environ.get("CODEX_API_KEY")
             if auth.get("tokens") and not key:
-                files = {
-                    ".codex/auth.json": LoginFile(
-                        folder / "auth.json", ("auth_mode", "tokens", "last_refresh")
-                    )
-                }
-                settings |= {"model_provider": name, "model_providers": {name: provider}} if provider else {}
+                if provider:
+                    settings |= {"model_provider": name, "model_providers": {name: provider}}
+                files = {".codex/auth.json": LoginFile(folder / "auth.json", _TOKENS)}
                 return Login(files=files, settings=settings, model=model)
-            if not (key := key or auth.get("OPENAI_API_KEY") or environ.get("OPENAI_API_KEY")):
+            key = key or auth.get("OPENAI_API_KEY") or environ.get("OPENAI_API_KEY")
+            if not key:
                 return None
+        keys = {"OPENAI_API_KEY": key or "none"}
+        if url:
+            keys["OPENAI_BASE_URL"] = url
         extras = only(provider, _KEPT_OF_A_PROVIDER)
-        keys = only(
-            {"OPENAI_API_KEY": key or "none", "OPENAI_BASE_URL": url}, ("OPENAI_API_KEY", "OPENAI_BASE_URL")
-        )
         return Login(keys=keys, settings={**settings, "model_providers": {"evolver": extras}}, model=model)
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:

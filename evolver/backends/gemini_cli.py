@@ -10,7 +10,7 @@ import tomlkit
 
 from evolver.backends import keychain
 from evolver.backends.agent import PROBES, Launch, Login, LoginFile, McpServer, Request, Setting, Support
-from evolver.backends.transcript import Spend, Transcript
+from evolver.backends.transcript import OUT_OF_TURNS, Spend, Transcript
 from evolver.backends.user_config import (
     home_of,
     only,
@@ -71,11 +71,9 @@ class GeminiCli:
                 return Login(
                     keys={**only(merged, _KEYS), "GEMINI_API_KEY": key}, settings=settings, model=model
                 )
-            return (
-                Login(env=only(merged, _KEYS), links=stored, settings=settings, model=model)
-                if stored
-                else None
-            )
+            if not stored:
+                return None
+            return Login(env=only(merged, _KEYS), links=stored, settings=settings, model=model)
         if method == "oauth-personal":
             credentials = LoginFile(folder / "oauth_creds.json", _TOKENS)
             encrypted = environ.get("GEMINI_FORCE_ENCRYPTED_FILE_STORAGE") == "true"
@@ -92,8 +90,10 @@ class GeminiCli:
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
         folder = _folder(environ)
-        files = [*sorted(folder.glob("extensions/*/gemini-extension.json"))] if project else []
-        files += [folder / "settings.json", *([project / ".gemini/settings.json"] if project else [])]
+        files = [folder / "settings.json"]
+        if project:
+            extensions = sorted(folder.glob("extensions/*/gemini-extension.json"))
+            files = [*extensions, *files, project / ".gemini/settings.json"]
         entries = {
             name: entry for file in files for name, entry in table(read_config(file), "mcpServers").items()
         }
@@ -109,9 +109,9 @@ class GeminiCli:
             files["evolver-policy.toml"] = tomlkit.dumps({"rule": _rules(request, setting)})
             options["--policy"] = str(setting.home / "evolver-policy.toml")
             options["--allowed-mcp-server-names"] = ",".join(setting.servers) or "none"
-        given = {word.partition("=")[0] for word in request.args} | (
-            {"--model"} if "-m" in request.args else set()
-        )
+        given = {word.partition("=")[0] for word in request.args}
+        if "-m" in request.args:
+            given.add("--model")
         flags = [f"{flag}={value}" for flag, value in options.items() if value and flag not in given]
         env = {"GEMINI_CLI_NO_RELAUNCH": "true", "NO_BROWSER": "true", "NO_COLOR": "1"}
         if request.own_system_prompt:
@@ -207,7 +207,7 @@ def _tool_name(name: str) -> str:
 def _read_result(event: Json, transcript: Transcript) -> None:
     error = table(event, "error")
     if error.get("type") == "FatalTurnLimitedError":
-        transcript.end("max_turns", "It reached its limit of turns.")
+        transcript.end("max_turns", OUT_OF_TURNS)
     elif event.get("status") != "success":
         transcript.fail(error.get("message"))
     elif transcript.stop is None:

@@ -3,18 +3,16 @@
 import contextlib
 import json
 import os
-import shlex
-import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from evolver.backends.agent import Launch, Login, LoginFile
+from evolver.backends.own_python import write_evolver_command
 from evolver.backends.user_config import only, table
 from evolver.sandbox.files import read_plain
 from evolver.secrets import Mask
 from evolver.types.base import Json
-from evolver.types.tries import MAILBOX_VARIABLE
 from evolver.workspace.files import replacing
 
 _LOGIN_BYTES = 1_000_000
@@ -59,7 +57,8 @@ class Home:
         """Notes the login as both copies have it."""
         self._agreed[name] = tokens
         for text in _texts(tokens):
-            self.mask = self.mask.plus(text) if len(text) >= _SHORTEST_TOKEN else self.mask
+            if len(text) >= _SHORTEST_TOKEN:
+                self.mask = self.mask.plus(text)
 
     def sync_login(self) -> None:
         """Carries a refreshed login either way. A refresh token works once, so a stale copy is logged out."""
@@ -85,31 +84,6 @@ class Home:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
-
-
-def own_python(code: str) -> list[str]:
-    """Runs code in evolver's interpreter, whose imports the working folder cannot shadow."""
-    return [sys.executable, "-P", "-c", f"import sys; sys.path[:] = {_import_path()!r}; {code}"]
-
-
-def own_install() -> list[Path]:
-    """What `own_python` needs to read."""
-    return [Path(folder) for folder in (sys.prefix, sys.base_prefix, *_import_path())]
-
-
-def _import_path() -> list[str]:
-    """Without the first entry, which is the folder of whatever script imported evolver."""
-    folders = [*sys.path[0 if sys.flags.safe_path else 1 :], str(Path(__file__).parents[2])]
-    return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder) and os.path.exists(folder)]
-
-
-def write_evolver_command(folder: Path, mailbox: Path | None) -> None:
-    """It carries `mailbox` itself, since agents keep some variables from the commands that they run."""
-    command = own_python("sys.argv[0] = 'evolver'; from evolver.cli import main; main()")
-    variable = f"export {MAILBOX_VARIABLE}={shlex.quote(str(mailbox))}\n" if mailbox else ""
-    folder.mkdir(exist_ok=True)
-    (folder / "evolver").write_bytes(os.fsencode(f'#!/bin/sh\n{variable}exec {shlex.join(command)} "$@"\n'))
-    (folder / "evolver").chmod(0o700)
 
 
 def _read(path: Path) -> dict[str, Json]:

@@ -34,6 +34,14 @@ def load_agent(name: str) -> Agent:
     return agent
 
 
+def is_installed(name: str, environ: Mapping[str, str]) -> bool:
+    """One that fails to load counts as missing, so that it does not stop the others."""
+    try:
+        return load_agent(name).program(environ) is not None
+    except InputError:
+        return False
+
+
 def installed_agents(environ: Mapping[str, str]) -> list[str]:
     """Those that are installed and logged in, in order of preference."""
     return [name for name in agent_names() if agent_problem(name, environ) is None]

@@ -19,7 +19,8 @@ from evolver.backends.agent import (
 )
 from evolver.backends.bill import own_requests, own_usage
 from evolver.backends.docs_servers import find_docs_servers
-from evolver.backends.home import ELSEWHERE, Home, own_install
+from evolver.backends.home import ELSEWHERE, Home
+from evolver.backends.own_python import own_install
 from evolver.backends.registry import agent_problem, load_agent
 from evolver.backends.stream import Follower
 from evolver.backends.transcript import Transcript
@@ -116,10 +117,10 @@ class AgentRunner:
         """The agent's keys replace all of their provider's, so that no key goes to another's URL."""
         environ = dict(request.env)
         for provider in PROVIDERS.values():
-            names = (*provider.url_variables, *provider.key_variables)
-            if not login.keys or any(name in login.keys for name in names):
-                environ |= dict.fromkeys(names, "")
-        environ |= {**login.env, **login.keys} if login.keys else {}
+            if not login.keys or any(name in login.keys for name in provider.variables):
+                environ |= dict.fromkeys(provider.variables, "")
+        if login.keys:
+            environ |= {**login.env, **login.keys}
         return self._gateway.open(
             request.role, replay_key=request.replay_key, models=request.models, environ=environ
         )
@@ -165,22 +166,22 @@ class AgentRunner:
         path = env.get("PATH") or self._sandbox.env.get("PATH", os.defpath)
         env |= {"HOME": str(home.folder), "PATH": f"{home.folder / 'bin'}{os.pathsep}{path}"}
         read = [request.cwd, *request.read, *home.links.values(), *launch.read]
-        read += own_install() if request.commands else []
+        if request.commands:
+            read += own_install()
         programs = [command.split()[0] for command in request.commands if not command.startswith("evolver ")]
         for server in setting.servers.values():
             programs += [server.command, *filter(os.path.isfile, server.args)]
         read += [folder for program in programs for folder in self._install_of(program, path)]
+        write = [home.folder, *request.write]
+        if request.writable and request.tools:
+            write.append(request.cwd)
         return Command(
             argv=launch.argv,
             cwd=request.cwd,
             env=env,
             unset=[name for name in ELSEWHERE if name not in {**setting.login.env, **launch.env}],
             read=read,
-            write=[
-                home.folder,
-                *request.write,
-                *([request.cwd] if request.writable and request.tools else []),
-            ],
+            write=write,
             stdin=launch.stdin.encode(errors="replace"),
             timeout_sec=request.timeout_sec,
             waited_sec=lambda: ticket.waited_sec() + request.paused_sec(),

@@ -8,6 +8,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from evolver.types.agents import AgentStop, ToolCall, Turn
 from evolver.types.base import Frozen, Json
 
+OUT_OF_TURNS = "It reached its limit of turns."
+
 _CAUSES: tuple[tuple[AgentStop, str], ...] = (
     (
         "auth",

@@ -79,10 +79,15 @@ class AgentRole:
             )
         trajectory, metering = self.runner.metered(self.agent, request)
         refusal = outside_refusal(trajectory, metering)
-        require_result(trajectory, refusal, self.role, self.mask, draft.keep() if draft and refusal else "")
-        line = {"role": self.role, "prompt": prompt, **trajectory.model_dump()}
-        append(workspace.trajectory_file(assignment.version), self.mask.data(encode(line)))
+        note = draft.keep() if draft and refusal else ""
+        require_result(trajectory, refusal, self.role, self.mask, note)
+        keep_trajectory(workspace.trajectory_file(assignment.version), request, trajectory, self.mask)
         return trajectory
+
+
+def keep_trajectory(file: Path, request: Request, trajectory: Trajectory, mask: Mask) -> None:
+    line = {"role": request.role, "prompt": request.prompt, **trajectory.model_dump()}
+    append(file, mask.data(encode(line)))
 
 
 def require_result(
@@ -184,7 +189,7 @@ def read_review(reply: str) -> str | None:
             said, _ = json.JSONDecoder().raw_decode(tail, start)
         except (ValueError, RecursionError):
             continue
-        return (
-            str(said.get("reason") or "The reviewer gave no reason.") if said.get("repair") is True else None
-        )
+        if said.get("repair") is not True:
+            return None
+        return str(said.get("reason") or "The reviewer gave no reason.")
     return None

@@ -45,13 +45,20 @@ def require_agent(name: str, environ: Mapping[str, str]) -> None:
         raise OutsideError(problem, "Nothing was spent.") if installed else InputError(problem)
 
 
+def installed_clis(environ: Mapping[str, str]) -> list[str]:
+    """The agents other than the built-in `api`, logged in or not."""
+    from evolver.backends.registry import agent_names, is_installed
+
+    return [name for name in agent_names() if name != "api" and is_installed(name, environ)]
+
+
 def _automatic(best: Path, environ: Mapping[str, str]) -> ProposerChoice:
-    from evolver.backends.registry import agent_names, installed_agents, load_agent
+    from evolver.backends.registry import installed_agents, load_agent
 
     # `api` needs a model's name, and a key that is there for the harness is no request to use it.
     if ready := [name for name in installed_agents(environ) if name != "api"]:
         return ProposerChoice(ready[0], "the first agent found that is installed and logged in")
-    present = [name for name in agent_names() if name != "api" and load_agent(name).program(environ)]
+    present = installed_clis(environ)
     if read_space(best / "config.json") is not None:
         lack = f"{present[0]} is not logged in" if present else "no agent is installed"
         return ProposerChoice("tuner", f"since {lack} and config.json has a search_space")

@@ -5,10 +5,11 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evolver.backends.home import own_install, write_evolver_command
+from evolver.backends.own_python import own_install, write_evolver_command
 from evolver.errors import InputError, OutsideError
 from evolver.gateway.gateway import Gateway
 from evolver.gateway.refusals import refusal_error
@@ -16,10 +17,11 @@ from evolver.proposers.brief import Briefer
 from evolver.proposers.mailbox import open_mailbox
 from evolver.proposers.proposer import Assignment
 from evolver.sandbox.box import Command, Sandbox
-from evolver.types.calls import Usage
+from evolver.types.calls import Metering, Usage
 from evolver.types.history import Authorship
 from evolver.types.tries import MAILBOX_VARIABLE
 from evolver.workspace.files import encode
+from evolver.workspace.stored import Directive
 
 _BETWEEN_PATHS = re.compile(r"""[\s='"(),;<>|&]""")
 
@@ -41,34 +43,24 @@ class CommandProposer:
         with (
             open_mailbox(assignment, self.briefer.tries, self.sandbox) as mailbox,
             self.sandbox.scratch() as scratch,
-            self.gateway.open("proposer") as ticket,
         ):
             write_evolver_command(scratch / "bin", mailbox.folder)
-            env = {"EVOLVER_VERSION": assignment.version, "EVOLVER_PARENT": assignment.parent}
-            env |= {"EVOLVER_DIR": str(root), **self.briefer.env, **ticket.env}
+            env = {**contract_env(assignment.version, assignment.parent, root), **self.briefer.env}
             env["PATH"] = f"{scratch / 'bin'}{os.pathsep}{self.sandbox.env.get('PATH', os.defpath)}"
             env[MAILBOX_VARIABLE] = str(mailbox.folder)  # for one that calls `evolver.try_draft`
-            if assignment.repair:
-                env["EVOLVER_REPAIR"] = str(scratch / "repair.json")
-                (scratch / "repair.json").write_bytes(encode(assignment.repair, indent=2))
-            finished = self.sandbox.run(
-                Command(
-                    self.words,
-                    assignment.folder,
-                    env=env,
-                    read=[root, scratch, *own_install(), *named_files(self.words, self.sandbox)],
-                    write=[assignment.folder, mailbox.folder],
-                    stdin=brief,
-                    timeout_sec=self.timeout_sec,
-                    waited_sec=lambda: ticket.waited_sec() + mailbox.busy_sec(),
-                    proposes=True,
-                )
+            command = Command(
+                self.words,
+                assignment.folder,
+                env=env,
+                read=[root, scratch, *own_install()],
+                write=[assignment.folder, mailbox.folder],
+                stdin=brief,
+                timeout_sec=self.timeout_sec,
+                waited_sec=mailbox.busy_sec,
             )
-            metering = ticket.close()
-        if metering.refusal:
-            raise refusal_error(metering.refusal)
-        if finished.problem:
-            raise OutsideError(f"The proposer command failed: {finished.problem}", "No iteration was spent.")
+            metering = run_command(
+                command, assignment.repair, self.sandbox, self.gateway, hint="No iteration was spent."
+            )
         return Authorship(
             name=self.name,
             model=next((call.model for call in metering.calls), None),
@@ -77,7 +69,37 @@ class CommandProposer:
         )
 
 
-def named_files(words: list[str], sandbox: Sandbox) -> list[Path]:
+def contract_env(version: str, parent: str, root: Path) -> dict[str, str]:
+    return {"EVOLVER_VERSION": version, "EVOLVER_PARENT": parent, "EVOLVER_DIR": str(root)}
+
+
+def run_command(
+    command: Command, repair: Directive | None, sandbox: Sandbox, gateway: Gateway, *, hint: str = ""
+) -> Metering:
+    """Adds a ticket, the directive and the files that the command names. A failure raises."""
+    with sandbox.scratch() as scratch, gateway.open("proposer") as ticket:
+        env = {**command.env, **ticket.env}
+        if repair:
+            env["EVOLVER_REPAIR"] = str(scratch / "repair.json")
+            (scratch / "repair.json").write_bytes(encode(repair, indent=2))
+        finished = sandbox.run(
+            replace(
+                command,
+                env=env,
+                read=[*command.read, scratch, *_named_files(command.argv, sandbox)],
+                waited_sec=lambda: ticket.waited_sec() + command.waited_sec(),
+                proposes=True,
+            )
+        )
+        metering = ticket.close()
+    if metering.refusal:
+        raise refusal_error(metering.refusal)
+    if finished.problem:
+        raise OutsideError(f"The proposer command failed: {gateway.mask.text(finished.problem)}", hint)
+    return metering
+
+
+def _named_files(words: Sequence[str], sandbox: Sandbox) -> list[Path]:
     """Also inside a word, as in `--from=FILE` or `sh -c LINE`. Naming the tasks does not open them."""
     whole = [word for word in words if os.path.exists(word)]
     inner = [part for word in words for part in _BETWEEN_PATHS.split(word) if os.path.isfile(part)]

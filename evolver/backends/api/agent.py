@@ -13,7 +13,7 @@ from typing import Literal
 
 from evolver.backends.agent import PROBES, Launch, Login, McpServer, Request, Setting, Support
 from evolver.backends.api.job import AgentJob
-from evolver.backends.home import own_install, own_python
+from evolver.backends.own_python import own_install, own_python
 from evolver.backends.transcript import Spend, Transcript
 from evolver.backends.user_config import only, read_config, read_servers, server_entry, table
 from evolver.gateway.providers import PROVIDERS
@@ -22,10 +22,8 @@ from evolver.types.base import Json
 
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "responses": "gpt-6.1-sol"}
 
-_OPENAI, _ANTHROPIC = (
-    (*provider.url_variables, *provider.key_variables)
-    for provider in (PROVIDERS["openai"], PROVIDERS["anthropic"])
-)
+_OPENAI = PROVIDERS["openai"].variables
+_ANTHROPIC = PROVIDERS["anthropic"].variables
 _HEAVY = (
     *("evolver.backends.api.main", "pydantic_ai.models.openai", "pydantic_ai.models.anthropic"),
     *("openai.resources", "anthropic.resources", "pydantic_ai.mcp"),

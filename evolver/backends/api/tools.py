@@ -38,7 +38,9 @@ class Tools:
     def list_files(self, path: str = ".") -> str:
         """List a folder. The names of folders end in a slash."""
         names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(self._to_read(path)))
-        return "\n".join([*names[:_LISTED], *([f"[{len(names) - _LISTED} more]"] * (len(names) > _LISTED))])
+        if len(names) > _LISTED:
+            names[_LISTED:] = [f"[{len(names) - _LISTED} more]"]
+        return "\n".join(names)
 
     def read_file(self, path: str, first_line: int = 1) -> str:
         """Read a text file. A long one is cut: ask again with a later first_line."""
@@ -47,10 +49,8 @@ class Tools:
 
     def search(self, pattern: str, path: str = ".") -> str:
         """Find the lines that match a regular expression, in a file or below a folder."""
-        return (
-            "\n".join(islice(self._matches(re.compile(pattern), self._to_read(path)), _MATCHES))
-            or "No match."
-        )
+        matches = self._matches(re.compile(pattern), self._to_read(path))
+        return "\n".join(islice(matches, _MATCHES)) or "No match."
 
     def edit_file(self, path: str, old: str, new: str) -> str:
         """Replace text that occurs exactly once in a file."""

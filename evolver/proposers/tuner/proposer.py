@@ -15,7 +15,7 @@ from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import PROPOSAL
 
 CANDIDATES = 8
-"""An iteration, unless told otherwise. Its proposals are free, and most are dropped early."""
+"""Per iteration, unless told otherwise. Its proposals are free, and most are dropped early."""
 
 
 class TunerProposer:
@@ -63,7 +63,7 @@ class TunerProposer:
             if row.verdict in ("invalid", "rejected"):
                 score = None
             elif objective and score is not None:
-                score = _thrift(row, score, best, objective)
+                score = _saving_score(row, score, best, objective)
             if (config := self._config(row.version)) is not None:
                 raced_for_this = measure_of(row.objective) == measure_of(objective)
                 is_final = (raced_for_this or score is None) and not row.outdated
@@ -78,7 +78,7 @@ class TunerProposer:
         return config if isinstance(config, dict) else None
 
 
-def _thrift(row: Version, score: float, best: Version, objective: Objective) -> float | None:
+def _saving_score(row: Version, score: float, best: Version, objective: Objective) -> float | None:
     """Higher for taking less. A loss of the whole margin weighs as much as all that the best takes."""
     if row.per_task is None or best.per_task is None:
         return None
