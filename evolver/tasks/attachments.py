@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,14 +12,13 @@ from evolver.errors import InputError
 from evolver.tasks.file_lookup import FileLookup
 from evolver.tasks.file_names import FileName
 from evolver.tasks.rows import TaskSet
+from evolver.tasks.shared_files import group_by_shared_files
 from evolver.types.attachments import FOLDER_ENTRY, blob_name, map_texts, stored_path
 from evolver.types.tasks import Task
-from evolver.wording import counted, some
+from evolver.wording import counted
 
 MAX_TASK_MB, MAX_TASK_FILES = 200, 10_000
 MAX_TOTAL_MB, MAX_TOTAL_FILES = 2_000, 200_000
-_COMMON_SHARE, _COMMON_FROM = 0.2, 10
-"""A file of more tasks than both of these is common material, such as a database, and ties no tasks."""
 
 
 @dataclass
@@ -48,10 +46,9 @@ def attach_files(
         ) from None
     sources.blobs = {blob: real for real, blob in blobs.items() if blob != FOLDER_ENTRY}
     contents = {key: {name: blobs[real] for name, real in found.items()} for key, found in listings.items()}
-    result = TaskSet([])
-    result.notes.append(f"The tasks name {counted(len(sources.blobs), 'different file')}.")
-    result.tasks.extend(_grouped_by_shared_files([_with_files(task, contents) for task in tasks], result))
-    return result
+    grouped = group_by_shared_files([_with_files(task, contents) for task in tasks])
+    note = f"The tasks name {counted(len(sources.blobs), 'different file')}."
+    return TaskSet(grouped.tasks, [note, *grouped.notes], grouped.warnings)
 
 
 def _names_in(task: Task) -> list[FileName]:
@@ -133,35 +130,3 @@ def _with_files(task: Task, contents: dict[tuple[str, str], dict[str, str]]) -> 
         part: map_texts(getattr(task, part), stored) for part in ("input", "metadata", "expected", "extra")
     }
     return task.model_copy(update={**parts, "files": files})
-
-
-def _grouped_by_shared_files(tasks: list[Task], result: TaskSet) -> list[Task]:
-    """Tasks that share a file get one group, so that the file is held out with all of them or with none."""
-    named = [{path.split("/")[1]: path.split("/")[2] for path in task.files} for task in tasks]
-    uses = Counter(digest for own in named for digest in own)
-    most = max(_COMMON_FROM, _COMMON_SHARE * len(tasks))
-    common = {digest: name for own in named for digest, name in own.items() if uses[digest] > most}
-    if common:
-        result.warnings.append(
-            f"Many tasks share {some(sorted(common.values()))}, so that is not held out with any of them."
-        )
-    ties = [[f"file {digest}" for digest in sorted(own) if 1 < uses[digest] <= most] for own in named]
-    if not any(ties):
-        return tasks
-    result.notes.append(f"{sum(map(bool, ties)):,} tasks share an identical file, and are grouped by it.")
-    leaders: dict[str, str] = {}
-
-    def leader(group: str) -> str:
-        while leaders.setdefault(group, group) != group:
-            leaders[group] = leaders[leaders[group]]
-            group = leaders[group]
-        return group
-
-    for task, own in zip(tasks, ties, strict=True):
-        own += filter(None, [task.group])
-        for group in own:
-            leaders[leader(group)] = leader(own[-1])
-    return [
-        task.model_copy(update={"group": leader(own[0])}) if own else task
-        for task, own in zip(tasks, ties, strict=True)
-    ]

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 
 from evolver.errors import InputError
 from evolver.tasks.answers import bare_answers
+from evolver.tasks.cells import json_cell
 from evolver.tasks.fields import Key, Layout, plain, value_at
 from evolver.tasks.file_names import mark_file_names
-from evolver.tasks.json_files import json_cell
 from evolver.tasks.limits import check_value
 from evolver.tasks.notes import describe_reading
-from evolver.tasks.rows import SPLIT_NAMES, RowSet, TaskRow, TaskSet, is_empty
+from evolver.tasks.rows import SPLIT_NAMES, RowSet, TaskRow, TaskSet, is_empty, unwrapped
 from evolver.types.base import Json
 from evolver.types.tasks import SPLITS, Split, Task
 from evolver.wording import clipped, counted, some
@@ -33,16 +33,16 @@ class TaskBuilder:
         self.result = TaskSet([])
 
     def add(self, source: RowSet, layout: Layout) -> None:
-        for row in source.rows if layout.files else ():
-            self.result.file_names.extend(mark_file_names(row.values, layout.files, row.place))
+        if layout.files:
+            for row in source.rows:
+                self.result.file_names.extend(mark_file_names(row.values, layout.files, row.place))
         table = source.columns is not None
         for row in source.rows:
             check_value(row.values, row.place)
         answers = [_part(row, layout.expected, table) for row in source.rows]
         answers = bare_answers(answers, source, self._scorer)
         answered = self._need_expected or not all(map(is_empty, answers))
-        no_input, no_answer = [], []
-        before = len(self.result.tasks)
+        tasks, no_input, no_answer = [], [], []
         for row, expected in zip(source.rows, answers, strict=True):
             given = _part(row, layout.input, table)
             has_field = any(key[0] in row.values for key in layout.expected.values())
@@ -51,9 +51,10 @@ class TaskBuilder:
             elif is_empty(expected) and answered and (has_field or self._need_expected):
                 no_answer.append(row.place)
             else:
-                self.result.tasks.append(self._task(row, layout, given, expected, table))
-        self.result.notes.extend(describe_reading(source, layout, self.result.tasks[before:], self._scorer))
-        self.result.warnings.extend(source.warnings + _respellings(self.result.tasks[before:]))
+                tasks.append(self._task(row, layout, given, expected, table))
+        self.result.tasks.extend(tasks)
+        self.result.notes.extend(describe_reading(source, layout, tasks, self._scorer))
+        self.result.warnings.extend(source.warnings + _respellings(tasks))
         for places, part in ((no_input, "input"), (no_answer, "answer")):
             if places:
                 count, where = counted(len(places), "task"), some(places, separator="; ")
@@ -109,8 +110,7 @@ def _part(row: TaskRow, keys: Mapping[str, Key], table: bool) -> Json:
     value = value_at(row.values, key)
     if plain(key[-1]) not in _ENVELOPES:
         return value
-    value = json_cell(value, row.place) if table else value
-    return next(iter(value.values()), None) if isinstance(value, dict) and len(value) <= 1 else value
+    return unwrapped(json_cell(value, row.place) if table else value)
 
 
 def _label(values: Mapping[str, Json], name: str | None, table: bool) -> str | None:
@@ -145,8 +145,10 @@ def _split(value: Json, place: str, *, strict: bool) -> Split | None:
 def _respellings(tasks: Sequence[Task]) -> list[str]:
     """Warns of classes that look like one class typed in two ways."""
     labels = Counter(task.expected for task in tasks if isinstance(task.expected, str))
+    if len(labels) > len(tasks) / 2:  # These are no classes.
+        return []
     spellings = defaultdict(list)
-    for label in labels if len(labels) <= len(tasks) / 2 else ():
+    for label in labels:
         spellings[unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")].append(label)
     pairs = [" and ".join(map(ascii, alike)) for alike in spellings.values() if len(alike) > 1]
     return [f"Some answers are spelled in more than one way: {some(pairs, separator='; ')}."] if pairs else []

@@ -31,6 +31,18 @@ def structure_in(cell: Json, place: str) -> Json:
     return cell
 
 
+def json_cell(cell: str, place: str) -> Json:
+    """Like `structure_in`, for a cell where only an object in JSON counts."""
+    if not cell.startswith("{"):
+        return cell
+    try:
+        value = strict_json(cell)
+    except (ValueError, RecursionError):
+        return cell
+    check_value(value, place)
+    return value
+
+
 def _python_literal(text: str) -> Json:
     if len(text) > _MAX_LITERAL:
         raise ValueError("too long")

@@ -25,11 +25,18 @@ _SPLITS = ("split", "splits", "datasetsplit")
 _GROUPS = ("group", "groupid")
 _KNOWN = {*_INPUTS, *_ANSWERS, *_IDS, *_SPLITS, *_GROUPS}
 
-# LangSmith's CSV export gives each key of `inputs` and `outputs` a column.
 _FILE_NAME = re.compile(r"[\w ./-]{1,200}\.(pdf|png|jpe?g|txt|md|docx?|xlsx?|html?|wav|mp3)", re.IGNORECASE)
+# LangSmith's CSV export gives each key of `inputs` and `outputs` a column.
 _INPUT_PART = re.compile(r"inputs?[._](.+)", re.IGNORECASE)
 _OUTPUT_PART = re.compile(r"outputs?[._](.+)", re.IGNORECASE)
 _PARTS = (_INPUT_PART, _OUTPUT_PART)
+_HOLDERS = {
+    "--input-field": ("inputs", "metadata"),
+    "--expected-field": ("outputs", "metadata"),
+    "--metadata-field": ("metadata", "outputs"),
+    "--file-field": ("outputs", "metadata"),
+}
+"""The objects in which each flag's field is looked for, in order, where the row itself lacks it."""
 
 Key: TypeAlias = tuple[str, ...]
 """The way to a value, through nested objects."""
@@ -152,9 +159,12 @@ class _Chooser:
     def file_field(self, name: str) -> Key:
         parts = tuple(name.split("."))
         for key in (("input", *parts), ("inputs", *parts)):
-            if any(value_at(row.values, key) is not None for row in self._source.rows):
+            if self._has_value(key):
                 return key
         return self._named(name, "--file-field")
+
+    def _has_value(self, key: Key) -> bool:
+        return any(value_at(row.values, key) is not None for row in self._source.rows)
 
     def _named(self, name: str, flag: str) -> Key:
         """The field that a flag names: as it is spelled, in another case, or inside an object."""
@@ -167,12 +177,8 @@ class _Chooser:
         if alike:
             return (alike[0],)
         parts = tuple(name.split("."))
-        for key in (
-            parts,
-            ("inputs" if flag == "--input-field" else "outputs", *parts),
-            ("metadata", *parts),
-        ):
-            if any(value_at(row.values, key) is not None for row in self._source.rows):
+        for key in (parts, *((holder, *parts) for holder in _HOLDERS[flag])):
+            if self._has_value(key):
                 return key
         close = difflib.get_close_matches(name, self.names, 1)
         raise InputError(

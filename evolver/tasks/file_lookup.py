@@ -55,7 +55,9 @@ class FileLookup:
             if relative != relative.encode(errors="ignore").decode():
                 raise InputError(f"{name.place}: the name {relative!a} is not UTF-8.", "Rename that file.")
             yield relative, real
-            for inner in sorted(real.iterdir(), reverse=True) if real.is_dir() else ():
+            if not real.is_dir():
+                continue
+            for inner in sorted(real.iterdir(), reverse=True):
                 if inner.is_symlink() and self._checked(inner, name).is_dir():
                     raise InputError(
                         f"{name.place}: {self._shown(inner)} is a link to a folder.",

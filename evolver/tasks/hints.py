@@ -10,34 +10,13 @@ from evolver.types.base import Json
 _ROWS = 200
 _SPEAKER = re.compile(r"""["'](?:role|from)["']: ?["'](\w+)""")
 _ANSWER = {"answer", "expected", "gold", "golden", "truth", "target", "label", "correct", "best", "ideal"}
-_RESULT = {
-    "output",
-    "response",
-    "reply",
-    "completion",
-    "solution",
-    "result",
-    "reference",
-    "summary",
-    "chosen",
-}
-_RESULT |= {"translation", "highlight", "sql", "resolution", "verdict", "decision", "assert", "assertion"}
+_RESULT = {"output", "response", "reply", "completion", "solution", "result", "reference", "summary", "sql"}
+_RESULT |= {"translation", "highlight", "chosen", "resolution", "verdict", "decision", "assert", "assertion"}
 _CLASS = {"class", "category", "intent", "team", "sentiment"}
 _WRONG = {"incorrect", "wrong", "distractor", "rejected", "bad", "predicted", "prediction", "actual", "model"}
 _WORKINGS = {"explanation", "rationale", "reasoning", "reason", "rubric", "criteria", "test", "feedback"}
-_BOOKKEEPING = {
-    "id",
-    "uuid",
-    "index",
-    "idx",
-    "date",
-    "time",
-    "timestamp",
-    "created",
-    "updated",
-    "url",
-    "column",
-}
+_BOOKKEEPING = {"id", "uuid", "index", "idx", "url", "column"}
+_BOOKKEEPING |= {"date", "time", "timestamp", "created", "updated"}
 _INPUT = {"question", "prompt", "query", "input", "instruction", "problem", "request", "ticket", "message"}
 _INPUT |= {"sentence", "text", "body", "review", "email", "utterance", "dialogue", "source", "premise"}
 _MATERIAL = {"context", "passage", "document", "article", "choice", "option", "schema", "table", "history"}

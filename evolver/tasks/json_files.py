@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from evolver.errors import InputError
 from evolver.tasks.documents import as_row, rows_in
 from evolver.tasks.fields import Fields
-from evolver.tasks.limits import check_value, too_deep
+from evolver.tasks.limits import too_deep
 from evolver.tasks.rows import TaskRow, take
 from evolver.types.base import Json
 
@@ -133,15 +133,3 @@ def _items(cursor: _Cursor) -> Iterator[TaskRow]:
 def strict_json(text: str) -> Json:
     """Raises ValueError, also for a key that appears twice."""
     return _DECODER.decode(text)
-
-
-def json_cell(cell: str, place: str) -> Json:
-    """The object that a table's cell spells out, or else the cell as it is."""
-    if not cell.startswith("{"):
-        return cell
-    try:
-        value = strict_json(cell)
-    except (ValueError, RecursionError):
-        return cell
-    check_value(value, place)
-    return value

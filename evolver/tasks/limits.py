@@ -1,6 +1,7 @@
 """The limits on task files, past which evolver refuses them."""
 
 import math
+from pathlib import Path
 
 from evolver.errors import InputError
 from evolver.types.base import Json
@@ -34,6 +35,16 @@ def unpacks_too_far(name: str) -> InputError:
 
 def too_deep(place: str) -> InputError:
     return InputError(f"{place}: values are nested more than {MAX_DEPTH} deep.", "Flatten them.")
+
+
+def bytes_within_limit(path: Path, name: str, not_a_file_hint: str) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{name} is larger than {MAX_FILE_BYTES // 10**6} MB.", "Keep a sample of the tasks."
+        )
+    if not path.is_file():
+        raise InputError(f"{name} is not a plain file.", not_a_file_hint)
+    return path.read_bytes()
 
 
 def check_value(value: Json, place: str) -> None:

@@ -20,6 +20,7 @@ _QUESTIONS = ("question", "questionstem", "input", "prompt", "query", "ctx", "se
 _PASSAGES = ("context", "passage", "article")
 _KEYS = ("answerkey", "answeridx", "answerindex", "correct", "correctoption", "correctchoice")
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
+_MAX_OPTIONS = len(ascii_uppercase)
 
 
 class _Question(NamedTuple):
@@ -43,7 +44,7 @@ def read_choices(source: RowSet, fields: Fields, scorer: str | None) -> Fields |
     inputs = inputs or _input_fields(names)
     rows = [_lifted(row) for row in source.rows]
     questions = [_question(row, holders, answer) for row in rows]
-    if not inputs or sum(1 < len(each.options) <= 26 for each in questions) <= len(rows) / 2:
+    if not inputs or sum(1 < len(each.options) <= _MAX_OPTIONS for each in questions) <= len(rows) / 2:
         return None
     if not asked_for and _needs_no_options(rows, questions, inputs[-1]):
         return None
@@ -130,7 +131,7 @@ def _needs_no_options(rows: Sequence[TaskRow], questions: Sequence[_Question], f
         return True
     for row, question in zip(rows, questions, strict=True):
         text = json_text(row.values.get(field))
-        if not all(option in text for option in question.options[:26]):
+        if not all(option in text for option in question.options[:_MAX_OPTIONS]):
             return False
     return True
 
@@ -188,11 +189,11 @@ def _letters(questions: list[_Question], rows: list[TaskRow], source: RowSet) ->
         position = best(question)
         if is_empty(question.answer):
             letters.append(None)
-        elif position is None or len(question.options) > 26:
+        elif position is None or len(question.options) > _MAX_OPTIONS:
             raise InputError(
                 f"{row.place}: the answer {clipped(repr(question.answer))} does not name one of the options "
                 f"({some(question.options) or 'there are none'}) as the other rows' answers do.",
-                "Give every task 2 to 26 options, and every answer as a letter.",
+                f"Give every task 2 to {_MAX_OPTIONS} options, and every answer as a letter.",
             )
         else:
             letters.append(ascii_uppercase[position])

@@ -14,6 +14,7 @@ from functools import lru_cache
 import regex
 
 from evolver.tasks.courtesies import without_courtesies
+from evolver.tasks.disjoint_sets import DisjointSets
 from evolver.types.attachments import without_file_name
 from evolver.types.base import Json
 from evolver.types.tasks import Task
@@ -46,22 +47,15 @@ def near_key(value: Json) -> str:
 
 def tied_sets(tasks: Sequence[Task]) -> list[list[int]]:
     """The places of the tasks that are near-duplicates or share a group. Every task is in one set."""
-    parents = list(range(len(tasks)))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
+    tied = DisjointSets[int]()
     for ties in ([near_key(task.input) for task in tasks], [task.group for task in tasks]):
         first: dict[str, int] = {}
         for index, tie in enumerate(ties):
             if tie is not None:
-                parents[root(index)] = root(first.setdefault(tie, index))
+                tied.join(index, first.setdefault(tie, index))
     sets = defaultdict(list)
     for index in range(len(tasks)):
-        sets[root(index)].append(index)
+        sets[tied.root(index)].append(index)
     return list(sets.values())
 
 

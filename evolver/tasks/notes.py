@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import filterfalse
 
 from evolver.tasks.fields import Key, Layout, is_usual_answer, value_at
 from evolver.tasks.hints import likely_material, varying
@@ -38,7 +37,8 @@ def _hidden(source: RowSet, layout: Layout) -> Iterator[str]:
     if not hidden:
         return
     differing = varying(hidden, source.rows)
-    same = list(filterfalse(set(differing).__contains__, hidden))
+    constant = set(hidden) - set(differing)
+    same = [name for name in hidden if name in constant]
     parts = []
     if differing:
         parts.append(f"{some(differing, 8)} (different from task to task)")

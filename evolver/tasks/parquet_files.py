@@ -100,7 +100,9 @@ def _rows(table: Any, name: str) -> RowSet:
 
 def _class_names(metadata: dict[bytes, bytes]) -> Iterator[tuple[str, list[Json]]]:
     features = value_at(json.loads(metadata.get(b"huggingface", b"{}")), ("info", "features"))
-    for title, feature in features.items() if isinstance(features, dict) else ():
+    if not isinstance(features, dict):
+        return
+    for title, feature in features.items():
         match feature:
             case {"_type": "ClassLabel", "names": list(names)}:
                 yield title, names

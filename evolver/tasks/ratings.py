@@ -1,24 +1,25 @@
 """Takes each row's logged output, and people's rating of it, out of a plain table (`--rating-field`)."""
 
-import json
 import re
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, plain
 from evolver.tasks.rows import RowSet, TaskRow
 from evolver.types.base import Json
-from evolver.wording import clipped, some
+from evolver.wording import clipped, json_text, some
 
 _OUTPUTS = (
     *("loggedoutput", "actualoutput", "modeloutput", "modelresponse", "modelanswer", "actual"),
     *("output", "response", "completion", "reply", "generation", "prediction", "answer"),
 )
 """The surest first."""
-_WORDS = {
-    **dict.fromkeys(("good", "yes", "true", "pass", "correct", "right", "up", "thumbsup", "👍"), 1.0),
-    **dict.fromkeys(("bad", "no", "false", "fail", "incorrect", "wrong", "down", "thumbsdown", "👎"), 0.0),
-    **dict.fromkeys(("", "na", "none", "null", "nan", "-")),
+RATING_WORDS = {
+    **dict.fromkeys(("good", "yes", "true", "pass", "correct", "right", "positive"), 1.0),
+    **dict.fromkeys(("bad", "no", "false", "fail", "incorrect", "wrong", "negative"), 0.0),
+    **dict.fromkeys(("up", "thumbsup", "👍"), 1.0),
+    **dict.fromkeys(("down", "thumbsdown", "👎"), 0.0),
 }
+_NOT_RATED = ("", "na", "none", "null", "nan", "-")
 _NUMBER = re.compile(r"[-+]?\d{1,6}(?:[.,]\d+)?")
 
 
@@ -51,11 +52,9 @@ def take_ratings(source: RowSet, fields: Fields) -> None:
 
 def _rated(row: TaskRow, output: str, rating: str, taken: list[str]) -> TaskRow:
     logged = row.values.get(output)
-    if logged is not None and not isinstance(logged, str):
-        logged = json.dumps(logged, ensure_ascii=False)
     return row._replace(
         values={name: value for name, value in row.values.items() if name not in taken},
-        logged_output=logged or None,
+        logged_output=None if logged in (None, "") else json_text(logged),
         rating=_rating(row.values.get(rating), row.place),
     )
 
@@ -64,9 +63,11 @@ def _rating(value: Json, place: str) -> float | None:
     text = str(value).strip()
     if _NUMBER.fullmatch(text):
         return float(text.replace(",", "."))
-    if plain(text) not in _WORDS:
+    if plain(text) in _NOT_RATED:
+        return None
+    if plain(text) not in RATING_WORDS:
         raise InputError(
             f"{place}: {clipped(repr(value))} is not a rating.",
             "Give a number, or good or bad. Leave it empty where nobody has rated the output.",
         )
-    return _WORDS[plain(text)]
+    return RATING_WORDS[plain(text)]

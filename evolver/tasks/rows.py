@@ -60,6 +60,13 @@ def is_empty(value: Json) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def unwrapped(value: Json) -> Json:
+    """An object with one key stands for its value."""
+    if isinstance(value, dict) and len(value) <= 1:
+        return next(iter(value.values()), None)
+    return value
+
+
 def take(rows: Iterable[TaskRow], name: str) -> list[TaskRow]:
     """Stops reading at the limit."""
     taken = list(islice(rows, MAX_TASKS + 1))

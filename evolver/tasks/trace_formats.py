@@ -10,7 +10,7 @@ from evolver.tasks.chats import reply_in
 from evolver.tasks.fields import plain, value_at
 from evolver.tasks.json_files import strict_json
 from evolver.tasks.limits import check_value
-from evolver.tasks.rows import TaskRow, is_empty
+from evolver.tasks.rows import TaskRow, is_empty, unwrapped
 from evolver.types.base import Json
 
 _THREADS = ("thread_id", "session_id", "conversation_id")
@@ -62,19 +62,21 @@ def kind_of(row: TaskRow) -> str | None:
     return None
 
 
-def read_span(row: TaskRow, kind: str, *, table: bool) -> TraceStep:
-    values = _plainly(row.values, row.place, table=table)
-    return _run(row, values) if kind == "run" else _langfuse_span(row, values, whole=kind == "trace")
+def read_step(row: TaskRow, kind: str, *, table: bool) -> TraceStep:
+    values = _with_plain_names(row.values, row.place, table=table)
+    if kind == "run":
+        return _langsmith_step(row, values)
+    return _langfuse_step(row, values, whole=kind == "trace")
 
 
 def read_feedback(row: TaskRow, kind: str, *, table: bool) -> Feedback:
-    values = _plainly(row.values, row.place, table=table)
+    values = _with_plain_names(row.values, row.place, table=table)
     if kind == "feedback":
         return _langsmith_feedback(values, _id(values.get("runid")) or "")
     return _langfuse_score(values, _id(values.get("traceid")) or "", row.place)
 
 
-def _run(row: TaskRow, values: dict[str, Json]) -> TraceStep:
+def _langsmith_step(row: TaskRow, values: dict[str, Json]) -> TraceStep:
     """LangSmith's own `session_id` is the project. A conversation is named in the metadata."""
     for name in ("inputs", "outputs", "extra", "feedbackstats"):  # Its bulk export holds these as text.
         values[name] = structure_in(values.get(name), row.place)
@@ -88,24 +90,23 @@ def _run(row: TaskRow, values: dict[str, Json]) -> TraceStep:
     metadata = value_at(values["extra"], ("metadata",)) or values.get("metadata")
     threads = [values.get("threadid"), *(value_at(metadata, (name,)) for name in _THREADS)]
     conversation = next(filter(None, map(_id, threads)), None)
-    started = str(values.get("starttime"))
-    span = TraceStep(
-        row,
-        id_,
-        trace,
-        parent,
-        started,
-        conversation,
-        values["inputs"],
-        values["outputs"],
-        "inputs",
-        "outputs",
+    step = TraceStep(
+        row=row,
+        id=id_,
+        trace=trace,
+        parent=parent,
+        started=str(values.get("starttime")),
+        conversation=conversation,
+        input=values["inputs"],
+        output=values["outputs"],
+        input_name="inputs",
+        output_name="outputs",
     )
-    span.feedback += (_langsmith_feedback(each, id_) for each in _objects(values.get("feedback")))
+    step.feedback += (_langsmith_feedback(each, id_) for each in _objects(values.get("feedback")))
     if isinstance(values["feedbackstats"], dict):
-        listed = {each.name for each in span.feedback if each.value is not None}
-        span.feedback += (each for each in _stats(values["feedbackstats"], id_) if each.name not in listed)
-    return span
+        listed = {each.name for each in step.feedback if each.value is not None}
+        step.feedback += (each for each in _stats(values["feedbackstats"], id_) if each.name not in listed)
+    return step
 
 
 def _stats(stats: dict[str, Json], target: str) -> Iterator[Feedback]:
@@ -129,27 +130,34 @@ def _langsmith_feedback(values: dict[str, Json], target: str) -> Feedback:
     return Feedback(target, str(values.get("key")), value, correction, automatic)
 
 
-def _langfuse_span(row: TaskRow, values: dict[str, Json], *, whole: bool) -> TraceStep:
+def _langfuse_step(row: TaskRow, values: dict[str, Json], *, whole: bool) -> TraceStep:
     id_ = _id(values["id"]) or row.place
     trace = id_ if whole else _id(values["traceid"]) or id_
     parent = _id(values.get("parentobservationid"))
     if str(values.get("isrootobservation")).lower() == "true":
         parent = None
-    given, output = (_decoded(values.get(name), row.place) for name in ("input", "output"))
-    started, session = str(values.get("starttime")), _id(values.get("sessionid"))
-    span = TraceStep(
-        row, id_, trace, parent, started, session, _arguments(given), output, "input", "output", whole
+    step = TraceStep(
+        row=row,
+        id=id_,
+        trace=trace,
+        parent=parent,
+        started=str(values.get("starttime")),
+        conversation=_id(values.get("sessionid")),
+        input=_arguments(_decoded(values.get("input"), row.place)),
+        output=_decoded(values.get("output"), row.place),
+        input_name="input",
+        output_name="output",
+        is_whole_trace=whole,
     )
-    tops = [
-        step.get("id") for step in _objects(values.get("observations")) if not step.get("parentobservationid")
-    ]
+    observations = _objects(values.get("observations"))
+    tops = [each.get("id") for each in observations if not each.get("parentobservationid")]
     for score in _objects(values.get("scores")):
         if not score.get("observationid") or tops == [score["observationid"]]:
-            span.feedback.append(_langfuse_score(score, id_, row.place))
+            step.feedback.append(_langfuse_score(score, id_, row.place))
     for name in row.values:  # The export of a table gives each score a column of lists.
         if plain(name) not in _NO_SCORES and isinstance(scores := values[plain(name)], list):
-            span.feedback += (Feedback(id_, name, score) for score in scores)
-    return span
+            step.feedback += (Feedback(id_, name, score) for score in scores)
+    return step
 
 
 def _langfuse_score(values: dict[str, Json], trace: str, place: str) -> Feedback:
@@ -173,22 +181,15 @@ def _arguments(given: Json) -> Json:
     return given
 
 
-def unwrapped(value: Json) -> Json:
-    """An object with one key stands for its value."""
-    if isinstance(value, dict) and len(value) <= 1:
-        return next(iter(value.values()), None)
-    return value
-
-
-def answer_in(output: Json, span: TraceStep) -> Json:
+def answer_in(output: Json, step: TraceStep) -> Json:
     """A logged or corrected output, without the message or LangSmith's object around it."""
-    check_value(output, span.row.place)
-    if span.output_name == "outputs":
+    check_value(output, step.row.place)
+    if step.output_name == "outputs":
         output = unwrapped(output)
-    return reply_in(output, span.row.place)
+    return reply_in(output, step.row.place)
 
 
-def _plainly(values: dict[str, Json], place: str, *, table: bool) -> dict[str, Json]:
+def _with_plain_names(values: dict[str, Json], place: str, *, table: bool) -> dict[str, Json]:
     """The SDKs write `session_id` where the APIs write `sessionId`."""
     if not table:
         return {plain(name): value for name, value in values.items()}
@@ -207,7 +208,7 @@ def _decoded(value: Json, place: str) -> Json:
 def _objects(value: Json) -> list[dict[str, Json]]:
     if not isinstance(value, list):
         return []
-    return [_plainly(item, "", table=False) for item in value if isinstance(item, dict)]
+    return [_with_plain_names(item, "", table=False) for item in value if isinstance(item, dict)]
 
 
 def _id(value: Json) -> str | None:

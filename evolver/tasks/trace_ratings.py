@@ -8,6 +8,7 @@ from statistics import fmean
 
 from evolver.errors import InputError
 from evolver.tasks.fields import plain
+from evolver.tasks.ratings import RATING_WORDS
 from evolver.tasks.rows import RowSet
 from evolver.tasks.trace_formats import Feedback
 from evolver.types.base import Json
@@ -20,11 +21,6 @@ _QUALITY = re.compile(
     "correct|accura|feedback|thumb|rating|stars|helpful|quality|approv|satisf|^(user|human)?score$"
 )
 _FAULT = re.compile("incorrect|inaccura|unhelpful|dis(approv|satisf)|down$|negative|toxic|hallucinat")
-_WORDS = {
-    **dict.fromkeys(("true", "yes", "good", "correct", "pass", "positive", "up", "thumbsup", "👍"), 1.0),
-    **dict.fromkeys(("false", "no", "bad", "incorrect", "wrong", "fail", "negative"), 0.0),
-    **dict.fromkeys(("down", "thumbsdown", "👎"), 0.0),
-}
 
 
 def rate(feedback: Mapping[str, Sequence[Feedback]], wanted: str | None, source: RowSet) -> dict[str, float]:
@@ -67,8 +63,8 @@ def _counts(feedback: Feedback, wanted: str | None) -> bool:
 
 
 def _number(value: Json) -> float | None:
-    if isinstance(value, str) and plain(value) in _WORDS:
-        return _WORDS[plain(value)]
+    if isinstance(value, str) and plain(value) in RATING_WORDS:
+        return RATING_WORDS[plain(value)]
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):

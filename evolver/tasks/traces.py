@@ -6,27 +6,27 @@ from dataclasses import replace
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, is_usual_answer, plain
-from evolver.tasks.rows import RowSet, TaskRow, is_empty
-from evolver.tasks.trace_formats import Feedback, TraceStep, answer_in, kind_of, read_feedback, read_span
+from evolver.tasks.rows import RowSet, is_empty
+from evolver.tasks.trace_formats import Feedback, TraceStep, answer_in, kind_of, read_feedback, read_step
 from evolver.tasks.trace_ratings import GOOD, rate
 from evolver.types.base import Json
 from evolver.wording import counted, json_text
 
 _OUTPUTS = ("output", "outputs")
-_SPANS = ("run", "trace", "observation")
+_STEP_KINDS = ("run", "trace", "observation")
 
 
 def is_trace_export(source: RowSet) -> bool:
     if kind_of(source.rows[0]) is None:
         return False
-    spans = (row for row in source.rows if kind_of(row) in _SPANS)
-    return any(plain(name) in ("input", "inputs") for row in spans for name in row.values)
+    steps = (row for row in source.rows if kind_of(row) in _STEP_KINDS)
+    return any(plain(name) in ("input", "inputs") for row in steps for name in row.values)
 
 
 def read_traces(source: RowSet, fields: Fields, scorer: str | None) -> Fields:
-    spans, loose = _read(source)
-    roots = _roots(spans, source)
-    feedback = _feedback_by_root(roots, spans, loose)
+    steps, loose = _read(source)
+    roots = _roots(steps, source)
+    feedback = _feedback_by_root(roots, steps, loose)
     ratings = rate(feedback, fields.rating, source)
     trusted = plain(fields.expected or "") in _OUTPUTS
     own_field = bool(fields.expected) and not trusted
@@ -62,7 +62,7 @@ def read_traces(source: RowSet, fields: Fields, scorer: str | None) -> Fields:
 
 
 def _read(source: RowSet) -> tuple[list[TraceStep], list[Feedback]]:
-    spans: dict[tuple[str, str], TraceStep] = {}  # Pages of an export may overlap.
+    steps: dict[tuple[str, str], TraceStep] = {}  # Pages of an export may overlap.
     loose = []
     table = source.columns is not None
     for row in source.rows:
@@ -72,43 +72,43 @@ def _read(source: RowSet) -> tuple[list[TraceStep], list[Feedback]]:
                 f"{row.place}: this is no trace, step or rating, as the rows around it are.",
                 "Keep traces and other tasks in separate files.",
             )
-        if kind in _SPANS:
-            span = read_span(row, kind, table=table)
-            spans[kind, span.id] = span
+        if kind in _STEP_KINDS:
+            step = read_step(row, kind, table=table)
+            steps[kind, step.id] = step
         else:
             loose.append(read_feedback(row, kind, table=table))
-    return list(spans.values()), loose
+    return list(steps.values()), loose
 
 
-def _roots(spans: Sequence[TraceStep], source: RowSet) -> list[TraceStep]:
+def _roots(steps: Sequence[TraceStep], source: RowSet) -> list[TraceStep]:
     """One for each trace, in the order of the file."""
     roots: dict[str, TraceStep] = {}
-    for span in spans:
-        if span.parent is None:
-            earlier = roots.setdefault(span.trace, span)
-            if (not span.is_whole_trace, span.started) < (not earlier.is_whole_trace, earlier.started):
-                roots[span.trace] = span
+    for step in steps:
+        if step.parent is None:
+            earlier = roots.setdefault(step.trace, step)
+            if (not step.is_whole_trace, step.started) < (not earlier.is_whole_trace, earlier.started):
+                roots[step.trace] = step
     if roots:
-        if cut := {span.trace for span in spans} - roots.keys():
+        if cut := {step.trace for step in steps} - roots.keys():
             source.warnings.append(
                 f"Left out {counted(len(cut), 'trace')} whose root is not in {source.name}."
             )
         return list(roots.values())
     source.warnings.append(f"{source.name} holds no trace's root, so each outermost step is a task.")
-    ids = {span.id for span in spans}
-    steps = [span for span in spans if span.parent not in ids] or spans
-    return [replace(step, conversation=step.conversation or step.trace) for step in steps]
+    ids = {step.id for step in steps}
+    outermost = [step for step in steps if step.parent not in ids] or steps
+    return [replace(step, conversation=step.conversation or step.trace) for step in outermost]
 
 
 def _feedback_by_root(
-    roots: Sequence[TraceStep], spans: Sequence[TraceStep], loose: Sequence[Feedback]
+    roots: Sequence[TraceStep], steps: Sequence[TraceStep], loose: Sequence[Feedback]
 ) -> dict[str, list[Feedback]]:
     """Feedback on an inner step says nothing of the trace's output."""
     feedback = {root.id: list(root.feedback) for root in roots}
     root_of = {root.trace: root.id for root in roots if root.parent is None}
-    tops = [span for span in spans if span.parent is None and not span.is_whole_trace]
-    tops_in = Counter(span.trace for span in tops)
-    root_of |= {span.id: root_of[span.trace] for span in tops if tops_in[span.trace] == 1}
+    tops = [step for step in steps if step.parent is None and not step.is_whole_trace]
+    tops_in = Counter(step.trace for step in tops)
+    root_of |= {step.id: root_of[step.trace] for step in tops if tops_in[step.trace] == 1}
     root_of |= {root.id: root.id for root in roots}
     for each in loose:
         if each.target in root_of:
@@ -154,7 +154,7 @@ def _values(root: TraceStep, fields: Fields) -> dict[str, Json]:
 
 
 def _keep_answered(source: RowSet, output_name: str) -> None:
-    answered: list[TaskRow] = [row for row in source.rows if "expected" in row.values]
+    answered = [row for row in source.rows if "expected" in row.values]
     ways = (
         'To have a model grade every trace, use --scorer judge --rubric "What a good output is".\n'
         f"If the logged outputs are right, add --expected-field {output_name}"

@@ -9,9 +9,9 @@ from typing import Any
 from evolver.errors import InputError
 from evolver.tasks.documents import as_row, rows_in
 from evolver.tasks.fields import Fields
-from evolver.tasks.limits import MAX_DEPTH, MAX_EXPANSION, MAX_TASK_BYTES, MAX_TASKS, too_deep, too_many
+from evolver.tasks.limits import MAX_DEPTH, MAX_TASKS, too_deep, too_many
 from evolver.tasks.rows import TaskRow
-from evolver.tasks.yaml_loader import QUOTE_HINT, KeyPath, YamlLoader, line_of
+from evolver.tasks.yaml_loader import QUOTE_HINT, KeyPath, TaskYamlLoader, line_of
 from evolver.types.base import Json
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -20,8 +20,7 @@ _WRAPPING = 2  # The tasks may sit in a list under a key.
 
 
 def yaml_rows(text: str, name: str, fields: Fields) -> Iterator[TaskRow]:
-    max_size = len(text) + max(MAX_TASK_BYTES, MAX_EXPANSION * len(text))
-    loader = _TaskLoader(text, name, max_size)
+    loader = _AsTypedLoader(text, name)
     documents = ((line, value) for line, value in loader.documents() if value is not None)
     first_two = list(islice(documents, 2))
     if len(first_two) == 1:
@@ -34,7 +33,7 @@ def yaml_rows(text: str, name: str, fields: Fields) -> Iterator[TaskRow]:
             yield as_row(document, loader.where(line))
 
 
-class _TaskLoader(YamlLoader):
+class _AsTypedLoader(TaskYamlLoader):
     max_depth = MAX_DEPTH + _WRAPPING
 
     def plain_value(self, text: str) -> Json:
@@ -52,15 +51,9 @@ class _TaskLoader(YamlLoader):
             raise self.error(line_of(event), "a key is not text", QUOTE_HINT)
         return json.dumps(key)
 
-    def size_of(self, text: str) -> int:
-        return len(text) + 1
-
     def start_item(self, event: Any, path: KeyPath, position: int) -> None:
         if position >= MAX_TASKS and len(path) <= _WRAPPING:
             raise too_many(self.source)
-
-    def where(self, line: int) -> str:
-        return f"{self.source}, line {line}"
 
     def too_deep(self, line: int) -> InputError:
         return too_deep(self.where(line))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import yaml
 
 from evolver.errors import InputError
+from evolver.tasks.limits import MAX_EXPANSION, MAX_TASK_BYTES
 from evolver.types.base import Json
 
 if TYPE_CHECKING or yaml.__with_libyaml__:
@@ -177,6 +178,19 @@ class YamlLoader(BaseLoader):
         if "\xa0" in self._text:
             hint += "\nThe file holds no-break spaces (U+00A0), which YAML does not take for spaces."
         return self.error(line, problem, hint)
+
+
+class TaskYamlLoader(YamlLoader):
+    """For any file of tasks. Its size is counted in characters."""
+
+    def __init__(self, text: str, source: str) -> None:
+        super().__init__(text, source, len(text) + max(MAX_TASK_BYTES, MAX_EXPANSION * len(text)))
+
+    def size_of(self, text: str) -> int:
+        return len(text) + 1
+
+    def where(self, line: int) -> str:
+        return f"{self.source}, line {line}"
 
 
 def line_of(event: Any) -> int:

@@ -225,6 +225,21 @@ def test_a_folder_of_task_files_keeps_names_metadata_and_unknown_fields(tmp_path
     assert "prices.csv" in result.warnings[0]
 
 
+@pytest.mark.parametrize(("task_file", "table_file"), [("a.json", "FAQ.CSV"), ("A.JSON", "faq.csv")])
+def test_a_table_beside_task_files_is_left_out_whatever_the_case_of_its_name(tmp_path, task_file, table_file):
+    (tmp_path / task_file).write_text(json.dumps({"input": "q", "expected": "a"}))
+    (tmp_path / table_file).write_text("question,answer\nOpen today?,Yes\n")
+    result = read_tasks(tmp_path, need_expected=True)
+    assert pairs(result) == [("q", "a")]
+    assert table_file in result.warnings[0]
+
+
+def test_a_metadata_flag_takes_the_metadatas_field_before_the_answers_of_that_name(read):
+    example = {"inputs": {"q": "hi"}, "outputs": {"team": "billing"}, "metadata": {"team": "unassigned"}}
+    (task,) = read("t.jsonl", example, metadata=("team",)).tasks
+    assert (task.metadata, task.expected) == ({"team": "unassigned"}, "billing")
+
+
 def test_langsmith_examples_give_their_split_and_named_keys(read):
     example = {
         "inputs": {"q": "hi", "lang": "en"},

@@ -115,6 +115,15 @@ def test_only_peoples_ratings_of_the_whole_trace_count(tmp_path, scores, rating)
     assert (task.rating, task.expected) == (rating, "a1" if rating else None)
 
 
+@pytest.mark.parametrize(("word", "rating"), [("right", 1), ("wrong", 0), ("Positive", 1), ("negative", 0)])
+def test_a_word_is_the_same_rating_in_a_trace_and_in_a_table(tmp_path, word, rating):
+    traces = [trace(1, scores=[score(0, dataType="CATEGORICAL", stringValue=word)])]
+    (traced,) = read_rows(tmp_path, traces, scorer="judge").tasks
+    table = [{"input": "q", "output": "a", "verdict": word}]
+    (listed,) = read_rows(tmp_path, table, "csv", scorer="judge", rating="verdict").tasks
+    assert traced.rating == listed.rating == rating
+
+
 def test_a_flag_names_the_rating(tmp_path):
     rows = [trace(1, scores=[score(0), score(1, "solved")])]
     assert pairs(read_rows(tmp_path, rows, rating="solved")) == [("q1", "a1")]

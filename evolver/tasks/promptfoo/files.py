@@ -11,7 +11,7 @@ from evolver.tasks.csv_files import read_csv
 from evolver.tasks.encoding import decode
 from evolver.tasks.fields import Fields
 from evolver.tasks.json_files import read_json
-from evolver.tasks.limits import MAX_FILE_BYTES
+from evolver.tasks.limits import bytes_within_limit
 from evolver.tasks.promptfoo.cells import row_as_test
 from evolver.tasks.promptfoo.javascript import yaml_documents
 from evolver.tasks.rows import RowSet, TaskRow
@@ -108,15 +108,7 @@ class SuiteFiles:
 
     def _bytes(self, path: Path) -> bytes:
         try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(
-                    f"{path.name} is larger than {MAX_FILE_BYTES // 10**6} MB.", "Keep a sample."
-                )
-            if not path.is_file():
-                raise InputError(
-                    f"{path} is not a plain file.", "Name promptfoo's config, or a file of tests."
-                )
-            return path.read_bytes()
+            return bytes_within_limit(path, str(path), "Name promptfoo's config, or a file of tests.")
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
 

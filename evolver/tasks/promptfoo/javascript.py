@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from evolver.tasks.limits import MAX_DEPTH, MAX_EXPANSION, MAX_TASK_BYTES, MAX_TASKS, too_many
-from evolver.tasks.yaml_loader import KeyPath, YamlLoader
+from evolver.tasks.limits import MAX_DEPTH, MAX_TASKS, too_many
+from evolver.tasks.yaml_loader import KeyPath, TaskYamlLoader
 from evolver.types.base import Json
 
 _WORDS: dict[str, Json] = {
@@ -18,7 +18,7 @@ _DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,30}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{
 
 
 def yaml_documents(text: str, name: str) -> list[Json]:
-    loader = _Loader(text, name, len(text) + max(MAX_TASK_BYTES, MAX_EXPANSION * len(text)))
+    loader = _JavaScriptLoader(text, name)
     return [document for _, document in loader.documents() if document is not None]
 
 
@@ -46,7 +46,7 @@ def _whole_numbers(value: Json) -> Json:
     return value
 
 
-class _Loader(YamlLoader):
+class _JavaScriptLoader(TaskYamlLoader):
     max_depth = MAX_DEPTH
 
     def plain_value(self, text: str) -> Json:
@@ -59,12 +59,6 @@ class _Loader(YamlLoader):
     def read_key(self, event: Any, path: KeyPath) -> str:
         return as_string(self.read_value(event, (*path, "")))
 
-    def size_of(self, text: str) -> int:
-        return len(text) + 1
-
     def start_item(self, event: Any, path: KeyPath, position: int) -> None:
         if position >= MAX_TASKS and path[:-1] in ((), ("tests",)):
             raise too_many(self.source)
-
-    def where(self, line: int) -> str:
-        return f"{self.source}, line {line}"

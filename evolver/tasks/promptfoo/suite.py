@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from evolver.types.assertions import OutputAssertion
 from evolver.types.base import Json
 from evolver.wording import clipped
 
-CONFIG_KEYS = ("tests", "defaultTest", "scenarios", "prompts", "providers")
+_CONFIG_KEYS = ("tests", "defaultTest", "scenarios", "prompts", "providers")
 _TEST_KEYS = ("vars", "assert", "options", "description", "metadata", "threshold")
 _ABOUT_THE_APP = ("provider", "providers", "prompts")
 """The harness takes their place."""
@@ -65,11 +66,10 @@ class PromptfooSuite:
             if not isinstance(prompt, str):
                 continue
             names |= names_in(prompt)
-            try:
-                for path in files.find(prompt, "") if is_reference(prompt) else ():
-                    names |= names_in(files.text(path))
-            except InputError:
-                continue
+            if is_reference(prompt):
+                with suppress(InputError):
+                    for path in files.find(prompt, ""):
+                        names |= names_in(files.text(path))
         return names
 
     def _in_file(self, path: Path, *, top: bool = False) -> Iterator[TaskRow]:
@@ -141,8 +141,9 @@ class PromptfooSuite:
 
 
 def _is_config(document: Json) -> bool:
-    is_test = isinstance(document, dict) and ("vars" in document or "assert" in document)
-    return isinstance(document, dict) and not is_test and any(key in document for key in CONFIG_KEYS)
+    if not isinstance(document, dict) or "vars" in document or "assert" in document:
+        return False
+    return any(key in document for key in _CONFIG_KEYS)
 
 
 def _as_list(value: Json) -> list[Json]:
