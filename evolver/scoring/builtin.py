@@ -1,9 +1,7 @@
-"""The scorers that need no script. Each compares one output with its expected answer, and explains."""
+"""The `exact`, `regex`, `numeric` and `json` scorers, and what all that compare with an answer share."""
 
 import json
-import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,7 +11,7 @@ from evolver.scoring.numbers import final_number, whole_number
 from evolver.scoring.replies import answer_field, json_in, last_object, strict_json_in, without_thinking
 from evolver.types.base import Json
 from evolver.types.tasks import Marks, Scored, Task
-from evolver.wording import clipped, some
+from evolver.wording import clipped
 
 Grade: TypeAlias = tuple[float, str]
 """A score from 0 to 1, and its explanation."""
@@ -21,13 +19,6 @@ Rule: TypeAlias = Callable[[Json, Json], Grade]
 """Takes the output, then the expected answer."""
 
 REGEX_TIMEOUT_SEC = 1.0
-
-# Chinese and Japanese put no space between words, so each of their characters is a token.
-_TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
-_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:[,\u202f\u2009]\d{3})+(?!,?\d)")
-_BARE_POINT = re.compile(r"(?<![^\s(-])\.(?=\d)")
-_NUMBER = re.compile(r"((?:(?<![\w)%-])-[$€£¥]?)?(?:(?<!\d,)\d+,\d+(?![,.]?\d)|\d+(?:[./:]\d+)*))")
-_DECIMAL = re.compile(r"[^.]*\.\d+")
 
 
 @dataclass(frozen=True)
@@ -85,17 +76,6 @@ def numeric(output: Json, expected: Json, *, tolerance: float) -> Grade:
     number = got.numerator if got.denominator == 1 or abs(got) > 1e300 else float(got)
     verb = "is" if close else "is not"
     return float(close), f"{shown(number)} {verb} within {tolerance:g} of {text_of(expected)}."
-
-
-def token_f1(output: Json, expected: Json) -> Grade:
-    got, wanted = _tokens(output), _tokens(expected)
-    if not wanted:
-        return exact(output, expected)
-    shared = (got & wanted).total()
-    explanation = f"{shared} of {wanted.total()} expected tokens, among {got.total()} in the output."
-    if missing := list(wanted - got):
-        explanation += f" Missing: {some(missing, 10)}."
-    return 2 * shared / (got.total() + wanted.total()), explanation
 
 
 def by_fields(output: Json, expected: Json) -> Grade:
@@ -166,28 +146,11 @@ def _same(got: Json, wanted: Json) -> bool:
         return (parsed := as_structure(wanted)) is not None and _same(got, parsed)
     if got is None or wanted is None or {type(got), type(wanted)} <= {int, float}:
         return bool(got == wanted)
-    return _folded(got) == _folded(wanted)
+    return caseless(got) == caseless(wanted)
 
 
-def _folded(value: Json) -> str:
+def caseless(value: Json) -> str:
     return unicodedata.normalize("NFC", text_of(value).replace("\xa0", " ").strip().casefold())
-
-
-def _tokens(value: Json) -> Counter[str]:
-    """Punctuation parts words, but a number keeps its sign and its point."""
-    text = _BARE_POINT.sub("0.", _folded(value).replace("−", "-"))
-    parts = _NUMBER.split(_THOUSANDS.sub(lambda number: re.sub(r"\D", "", number[0]), text))
-    parts[::2] = map(_without_punctuation, parts[::2])
-    parts[1::2] = map(_without_last_zeros, parts[1::2])
-    return Counter(_TOKEN.findall("".join(parts)))
-
-
-def _without_punctuation(text: str) -> str:
-    return "".join(" " if unicodedata.category(char)[0] == "P" else char for char in text)
-
-
-def _without_last_zeros(number: str) -> str:
-    return number.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(number) else number
 
 
 def shown(value: Json) -> str:

@@ -14,6 +14,7 @@ from evolver.scoring import builtin
 from evolver.scoring.builtin import RuleScorer, alternatives, any_answer, text_of
 from evolver.scoring.choice import MAX_LABELS, ChoiceScorer, labels_of
 from evolver.scoring.contains import Contains
+from evolver.scoring.f1 import token_f1
 from evolver.scoring.numbers import ambiguous_number, whole_number
 from evolver.scoring.script.blame import StandIns
 from evolver.scoring.script.run import EvalScript
@@ -64,7 +65,7 @@ SCORERS: dict[str, Callable[[ScorerDeps], Scorer]] = {
     "numeric": lambda deps: RuleScorer(
         any_answer(partial(builtin.numeric, tolerance=deps.config.eval.tolerance))
     ),
-    "f1": lambda _: RuleScorer(any_answer(builtin.token_f1)),
+    "f1": lambda _: RuleScorer(any_answer(token_f1)),
     "json": lambda _: RuleScorer(builtin.by_fields),
     "choice": lambda deps: ChoiceScorer(deps.tasks),
     "balanced": lambda deps: ChoiceScorer(deps.tasks),  # `evaluation/weights.py` weighs its classes
@@ -94,10 +95,9 @@ def check_tasks(config: Config, tasks: Sequence[Task]) -> None:
     _check_name(config)
     name = config.eval.scorer
     for task in tasks:
-        if problem := _problem(config, task):
-            raise InputError(
-                f"--scorer {name} cannot score task {clipped(task.id)}: {problem[0]}.", problem[1]
-            )
+        if found := _problem(config, task):
+            problem, fix = found
+            raise InputError(f"--scorer {name} cannot score task {clipped(task.id)}: {problem}.", fix)
     if name == "numeric" and (pair := ambiguous_number(a for t in tasks for a in alternatives(t.expected))):
         raise InputError(
             f"The expected answer {pair[0]} could be read two ways, since {pair[1]} has a decimal comma.",
@@ -116,7 +116,8 @@ def check_tasks(config: Config, tasks: Sequence[Task]) -> None:
 
 def _check_name(config: Config) -> None:
     name = config.eval.scorer
-    if name not in (*SCORERS, SUITE) and (name is not None or not config.eval.command.strip()):
+    has_script = name is None and config.eval.command.strip()
+    if not has_script and name not in (*SCORERS, SUITE):
         raise InputError(
             f"There is no scorer named {name!r}." if name else "There is no scorer.",
             f"Give --eval FILE, or --scorer with one of: {', '.join(SCORERS)}.",
