@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from evolver.config import MetricCheck
 from evolver.errors import InputError
@@ -31,18 +32,17 @@ def guard_settings(guards: Sequence[str], other_checks: Collection[str]) -> dict
 
 
 def _parse(text: str) -> tuple[str, dict[str, float]]:
-    found = _GUARD.fullmatch(text)
-    if found and not found["sign"]:
-        return found["name"], {}
-    try:
-        bound = float(found["bound"]) if found else math.nan
-    except ValueError:
-        bound = math.nan
-    if not (found and math.isfinite(bound)):
-        raise InputError(
-            f"--guard {text!r} is not NAME, NAME>=X or NAME<=X.", 'For example: --guard "safe>=0.99"'
-        )
-    return found["name"], {"min" if found["sign"] in (">=", "≥") else "max": bound}
+    if found := _GUARD.fullmatch(text):
+        if not found["sign"]:
+            return found["name"], {}
+        side = "min" if found["sign"] in (">=", "≥") else "max"
+        with suppress(ValueError):
+            bound = float(found["bound"])
+            if math.isfinite(bound):
+                return found["name"], {side: bound}
+    raise InputError(
+        f"--guard {text!r} is not NAME, NAME>=X or NAME<=X.", 'For example: --guard "safe>=0.99"'
+    )
 
 
 def check_guard(

@@ -1,4 +1,4 @@
-"""Named checks: what a version must pass, whatever its score."""
+"""Runs a version's checks: on its files before any task, and on what its tasks took afterwards."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -37,7 +37,7 @@ class Checks:
         *,
         project: Path,
         env: Callable[[], AbstractContextManager[Mapping[str, str]]],
-        harness: HarnessConfig | None = None,
+        harness: HarnessConfig,
     ) -> None:
         self._checks = {
             name: CommandCheck(command=check) if isinstance(check, str) else check
@@ -46,7 +46,7 @@ class Checks:
         self._sandbox = sandbox
         self._project = project
         self._env = env
-        self._harness = harness or HarnessConfig()
+        self._harness = harness
         self._words = {
             name: split_line(name, check.command)
             for name, check in self._checks.items()

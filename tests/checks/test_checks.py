@@ -54,7 +54,7 @@ class Bench:
 
     def checks(self, settings, env=lambda: nullcontext({})):
         config = parse_config("config.json", {"checks": settings})
-        return Checks(config.checks, self.sandbox, project=self.project, env=env)
+        return Checks(config.checks, self.sandbox, project=self.project, env=env, harness=config.harness)
 
     def run(self, check, files=GOOD, baseline=None):
         program = self.version(files)
