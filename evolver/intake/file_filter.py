@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from evolver.errors import InputError
 from evolver.vcs.git import ignored_paths, is_repository
+from evolver.wording import listed
 from evolver.workspace.programs import RESERVED
 
 if TYPE_CHECKING:
@@ -42,7 +43,15 @@ class FileFilter:
 
     def drop(self, path: Path, reason: str) -> None:
         if reason:
-            self.left_out.setdefault(reason, set()).add(self.name(path) + ("/" if path.is_dir() else ""))
+            self.left_out.setdefault(reason, set()).add(_git_name(path, self.root))
+
+    def keep_only(self, wanted: set[str], files: dict[str, Path], reason: str) -> None:
+        """Takes all others out of `files`."""
+        for name in files.keys() - wanted:
+            self.drop(files.pop(name), reason)
+
+    def notes(self) -> list[str]:
+        return [f"Left out ({why}): {listed(sorted(names))}" for why, names in sorted(self.left_out.items())]
 
     def admits(self, path: Path) -> bool:
         """Whether the path and every folder on the way to it may be taken."""
@@ -86,7 +95,7 @@ class FileFilter:
             return "installed packages, which the harness uses where they are"
         if path.parent == self.root and path.name in RESERVED:
             return "names that evolver reserves for its evidence"
-        if self._exclude and self._exclude.match_file(self.name(path) + ("/" if path.is_dir() else "")):
+        if self._exclude and self._exclude.match_file(_git_name(path, self.root)):
             return "--exclude"
         if path.is_symlink():
             return self._link_objection(path)
@@ -115,6 +124,11 @@ def globs(patterns: Sequence[str], flag: str) -> "GitIgnoreSpec":
         ) from None
 
 
+def _git_name(path: Path, top: Path) -> str:
+    """From `top`, and with a slash after a folder."""
+    return path.relative_to(top).as_posix() + ("/" if path.is_dir() else "")
+
+
 def _gitignore(file: Path) -> "GitIgnoreSpec":
     return globs(file.read_text(encoding="utf-8-sig", errors="replace").splitlines(), str(file))
 
@@ -122,9 +136,7 @@ def _gitignore(file: Path) -> "GitIgnoreSpec":
 def _matched(path: Path, rules: Sequence[tuple[Path, "GitIgnoreSpec"]]) -> bool:
     """The nearest `.gitignore` that speaks of the path decides."""
     for folder, spec in rules:
-        verdict = spec.check_file(
-            path.relative_to(folder).as_posix() + ("/" if path.is_dir() else "")
-        ).include
+        verdict = spec.check_file(_git_name(path, folder)).include
         if verdict is not None:
             return verdict
     return False

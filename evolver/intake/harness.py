@@ -1,6 +1,5 @@
 """Decides which of the user's files become the baseline, and how they are run."""
 
-import os
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,14 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evolver.errors import InputError
+from evolver.intake.entry import command_words, default_words, entry_in, named_entry, obvious_entry
 from evolver.intake.file_filter import FileFilter, globs
 from evolver.intake.imports import import_root, needed_files
-from evolver.sandbox.files import command_for
-from evolver.wording import listed
 
 MAX_MB = 200
-_MODULES = (".py", ".js", ".mjs", ".cjs")
-_PROGRAMS = (*_MODULES, ".sh")
 
 
 @dataclass(frozen=True)
@@ -54,34 +50,31 @@ def gather_harness(
     file_filter = FileFilter(import_root(single) if single else path.resolve(), leave_out, exclude)
     config = config.resolve() if config else None
     try:
-        files = (
-            _from_file(single, config, include, file_filter)
-            if single
-            else _from_folder(config, include, file_filter)
-        )
+        if single:
+            files = _from_file(single, config, include, file_filter)
+        else:
+            files = _from_folder(config, include, file_filter)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename}: {error.strerror}.", "Leave it out with --exclude."
         ) from None
     check_size(files, advice="Let it read large files where they are: --exclude {0} --read {0}")
-    words = _command_words(command, files)
-    name, function = _named_entry(entry, files, file_filter) if entry else ("", None)
-    name = name or (file_filter.name(single) if single else _entry_in(words, files))
-    notes = left_out_notes(file_filter)
+    words = command_words(command, files)
+    name, function = named_entry(entry, files, file_filter) if entry else ("", None)
+    name = name or (file_filter.name(single) if single else entry_in(words, files))
+    notes = file_filter.notes()
     if not name and not words and needs_entry:
-        name = _obvious_entry(path, files)
+        name = obvious_entry(path, files)
         notes.insert(0, f"The harness's entry is {name}. --entry names another.")
     if not words and needs_entry:
-        words = _default_words(name, files[name])
+        words = default_words(name, files[name])
     return HarnessSource(file_filter.root, files, name, function, shlex.join(words), notes)
 
 
 def _from_folder(config: Path | None, include: Sequence[str], file_filter: FileFilter) -> dict[str, Path]:
     files = {file_filter.name(path): path for path in file_filter.walk(file_filter.root)}
     if include:
-        wanted = {*_included(files, include), "config.json"}
-        for name in files.keys() - wanted:
-            file_filter.drop(files.pop(name), "not in --include")
+        file_filter.keep_only({*_included(files, include), "config.json"}, files, "not in --include")
     return {**files, "config.json": config} if config else files
 
 
@@ -110,12 +103,6 @@ def _included(files: Mapping[str, Path], include: Sequence[str]) -> list[str]:
     return list(filter(globs(include, "--include").match_file, files))
 
 
-def left_out_notes(file_filter: FileFilter) -> list[str]:
-    return [
-        f"Left out ({why}): {listed(sorted(names))}" for why, names in sorted(file_filter.left_out.items())
-    ]
-
-
 def check_size(files: Mapping[str, Path], advice: str) -> None:
     """`{0}` in the advice stands for the largest file or folder."""
     sizes: Counter[str] = Counter()
@@ -128,82 +115,3 @@ def check_size(files: Mapping[str, Path], advice: str) -> None:
             f"Largest: {', '.join(f'{name} ({size >> 20:,} MB)' for name, size in largest)}.\n"
             + advice.format(largest[0][0]),
         )
-
-
-def _command_words(command: str | None, files: Mapping[str, Path]) -> list[str]:
-    """A word that is the path of one of the user's files becomes its name in the version."""
-    try:
-        words = shlex.split(command or "")
-    except ValueError as error:
-        raise InputError(f"--command: {error}.", "Quote it as you would in a shell.") from None
-    return [word if os.path.normpath(word) in files else _name_of(word, files) or word for word in words]
-
-
-def _name_of(typed: str, files: Mapping[str, Path]) -> str | None:
-    if not os.path.isfile(typed):
-        return None
-    path = Path(typed).parent.resolve() / Path(typed).name
-    return next((name for name, file in files.items() if file == path), None)
-
-
-def _named_entry(entry: str, files: Mapping[str, Path], file_filter: FileFilter) -> tuple[str, str | None]:
-    file, colon, function = entry.rpartition(":") if ":" in entry else (entry, "", "")
-    if colon and not all(part.isidentifier() for part in function.split(".")):
-        raise InputError(
-            f"--entry {entry}: '{function}' is no function name.", "Write it as app/route.py:classify"
-        )
-    guesses = (os.path.normpath(file), _name_of(file, files), file.replace(".", "/") + ".py")
-    name = next((guess for guess in guesses if guess and guess in files), None)
-    if name is None:
-        for why, names in file_filter.left_out.items():
-            if any(f"{guesses[0]}/".startswith(f"{left.rstrip('/')}/") for left in names):
-                raise InputError(
-                    f"--entry: {file} is left out of the harness ({why}).", "Name a file that is in it."
-                )
-        raise InputError(
-            f"--entry: the harness has no file {file}.", f"Its programs: {listed(_programs(files))}"
-        )
-    if colon and not name.endswith(_MODULES):
-        raise InputError(
-            f"--entry {entry}: only a Python or JavaScript function can be called.",
-            f"Give --entry {name}, and have it take --input and --output.",
-        )
-    return name, function or None
-
-
-def _entry_in(words: Sequence[str], files: Mapping[str, Path]) -> str:
-    guesses = [os.path.normpath(word) for word in words]
-    if "-m" in words[:-1]:
-        module = words[words.index("-m") + 1].replace(".", "/")
-        guesses = [f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__main__.py")] + guesses
-    return next((guess for guess in guesses if guess in files), "")
-
-
-def _programs(files: Mapping[str, Path]) -> list[str]:
-    return [
-        name
-        for name, path in files.items()
-        if (path.suffix in _PROGRAMS or (not path.suffix and os.access(path, os.X_OK)))
-        and not path.name.startswith(("__init__.", "test_", "conftest.", "setup."))
-    ]
-
-
-def _obvious_entry(path: Path, files: Mapping[str, Path]) -> str:
-    programs = _programs(files)
-    by_stem = (
-        [name for name in programs if os.path.splitext(name)[0] == stem] for stem in ("harness", "main")
-    )
-    choices = next(filter(None, by_stem), programs)
-    if len(choices) == 1:
-        return choices[0]
-    raise InputError(
-        f"It is not clear which file of {path} to run." if choices else f"{path} holds no program to run.",
-        (f"Found: {listed(choices)}.\n" if choices else "")
-        + "Name a function with --entry FILE:FUNCTION, a program with --entry FILE, or give --command CMD.",
-    )
-
-
-def _default_words(name: str, file: Path) -> list[str]:
-    return [
-        word.replace(file.name, name) if Path(word) == Path(file.name) else word for word in command_for(file)
-    ]

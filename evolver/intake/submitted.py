@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evolver.errors import InputError
 from evolver.intake.file_filter import FileFilter, globs
-from evolver.intake.harness import check_size, left_out_notes
+from evolver.intake.harness import check_size
 from evolver.intake.imports import needed_files
 from evolver.workspace.folder import Workspace
 
@@ -31,19 +31,18 @@ def gather_submission(
         wanted = {"config.json", *parent_files, *filter(globs(include, "--include").match_file, files)}
         if not _was_one_file(origin.flags, entry):
             if include:
-                _keep_only(wanted, files, file_filter, "not in --include")
+                file_filter.keep_only(wanted, files, "not in --include")
         elif is_own and (root / entry).is_file():
             needed = needed_files(root / entry, config or files.get("config.json"), file_filter)
-            _keep_only(
-                wanted | set(map(file_filter.name, needed)), files, file_filter, f"not used by {entry}"
-            )
+            wanted.update(map(file_filter.name, needed))
+            file_filter.keep_only(wanted, files, f"not used by {entry}")
             files |= {file_filter.name(path): path for path in needed}
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.", _LEAVE_OUT) from None
     if config and (is_own or "config.json" not in files):
         files["config.json"] = config
     check_size(files, advice="Move {0} out of the folder, or list it in .gitignore.")
-    return files, left_out_notes(file_filter)
+    return files, file_filter.notes()
 
 
 def _values(flag: str, flags: Sequence[str]) -> list[str]:
@@ -65,8 +64,3 @@ def _named_config(workspace: Workspace, own_root: Path, root: Path) -> Path | No
     elif root != own_root:
         return None
     return config if config.is_file() and config != root / "config.json" else None
-
-
-def _keep_only(wanted: set[str], files: dict[str, Path], file_filter: FileFilter, reason: str) -> None:
-    for name in files.keys() - wanted:
-        file_filter.drop(files.pop(name), reason)
