@@ -1,9 +1,7 @@
 """`evolver doctor`."""
 
 import json
-import os
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +10,9 @@ import click
 from evolver.cli import terminal
 from evolver.cli.flags import budget_flag, given, json_flag, sandbox_flag, subcommand
 from evolver.cli.progress import show_progress
-from evolver.errors import EvolverError, InputError
-from evolver.types.events import Event
+from evolver.errors import InputError
 
 if TYPE_CHECKING:
-    from evolver.config import Config
-    from evolver.doctor.health import HealthCheck
     from evolver.doctor.report import Checkup
 
 _COLORS = {"warning": "yellow", "failed": "red"}
@@ -65,7 +60,11 @@ def command(
     names = list(dict.fromkeys(agents)) or agent_names()
     if listing:
         return _list(names, as_json=as_json)
-    checkup = _examine(names, **how)
+    from evolver.doctor.examine import examine
+
+    run_flags = given({"sandbox": how["sandbox"], "budget_usd": how["budget"]})
+    with show_progress("default") as on_event:
+        checkup = examine(names, run_flags, on_event, live=how["live"], model=how["model"], jobs=how["jobs"])
     document = {"ok": checkup.ok, **checkup.model_dump()}
     if report:
         report.write_text(
@@ -89,60 +88,6 @@ def _list(agents: list[str], *, as_json: bool) -> None:
     else:
         terminal.say(f"Agents: {', '.join(agents)}\n")
         terminal.table(["Probe", "Supported means"], probes.items())
-
-
-def _examine(
-    agents: list[str],
-    live: bool | None,
-    model: str | None,
-    jobs: int | None,
-    sandbox: str | None,
-    budget: float | None,
-) -> "Checkup":
-    from evolver.doctor.health import check_keys, check_machine
-    from evolver.doctor.matrix import ProbeOptions, declared_matrix, probe_agents
-    from evolver.doctor.report import Checkup
-
-    began = time.monotonic()
-    health, config, project, environ = _project({"run": given({"sandbox": sandbox, "budget_usd": budget})})
-    checks = [*check_machine(config, project, environ), *check_keys(agents, config, environ), health]
-    if live is False:
-        matrix = declared_matrix(agents)
-    else:
-        # Without Landlock, `require` is a failed check above, and the agents are still probed.
-        run = config.run.model_copy(update={"sandbox": "off" if config.run.sandbox == "off" else "auto"})
-        probing = ProbeOptions(run, bool(live), model, jobs or min(8, (os.cpu_count() or 1) + 1))
-        with show_progress("default") as progress:
-            matrix = probe_agents(
-                agents,
-                probing,
-                environ,
-                lambda done, total: progress(
-                    Event(kind="progress", message="Probing", done=done, total=total)
-                ),
-            )
-    mode = "loopback" if live is None else "live" if live else "declared"
-    return Checkup(mode=mode, checks=checks, matrix=matrix, seconds=round(time.monotonic() - began, 1))
-
-
-def _project(flags: dict[str, Any]) -> tuple["HealthCheck", "Config", Path | None, dict[str, str]]:
-    """The project's health, settings, folder and variables. Without a sound project, the defaults."""
-    from evolver.config import parse_config
-    from evolver.doctor.health import HealthCheck, check_project
-    from evolver.runtime.environment import find_env_files, project_environment, read_environment
-    from evolver.workspace.folder import Workspace
-
-    config = parse_config("The flags", flags)
-    environ = read_environment(find_env_files(Path.cwd()))
-    try:
-        workspace = Workspace.locate(Path.cwd())
-    except EvolverError as error:
-        return HealthCheck(name="project", status="warning", detail=error.message), config, None, environ
-    health = check_project(workspace)
-    try:
-        return health, workspace.config(flags), workspace.project, project_environment(workspace)
-    except EvolverError:
-        return health, config, None, environ
 
 
 def _show(checkup: "Checkup") -> None:

@@ -1,7 +1,6 @@
 """Checks the sandbox, the interpreter, the keys and the project. It changes nothing and calls no model."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Literal
 from evolver.backends.registry import agent_problem, load_agent
 from evolver.config import Config, SandboxMode
 from evolver.errors import EvolverError
+from evolver.executors.process.command_line import split_command
 from evolver.gateway.endpoints import find_endpoints
 from evolver.gateway.providers import find_upstreams, without_keys
 from evolver.sandbox import landlock
@@ -91,7 +91,10 @@ def _confinement(sandbox: Sandbox, config: Config) -> HealthCheck:
 
 def _interpreter(sandbox: Sandbox, config: Config) -> HealthCheck:
     """The harness's own, or `python3` where there is no project."""
-    word = next(iter(shlex.split(config.harness.command)), "python3")
+    try:
+        word = next(iter(split_command(config.harness.command)), "python3")
+    except EvolverError as error:
+        return HealthCheck(name="interpreter", status="failed", detail=f"{error.message} {error.hint}")
     status: Literal["failed", "warning"] = "failed" if config.harness.command else "warning"
     with sandbox.scratch() as folder:
         program = sandbox.installs.locate(word, folder, sandbox.env.get("PATH", os.defpath))

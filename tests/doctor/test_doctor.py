@@ -126,6 +126,9 @@ def test_the_project_its_interpreter_and_its_proposer_are_checked(tmp_path):
     failed = {name: check["detail"] for name, check in checks(1).items() if check["status"] == "failed"}
     assert list(failed) == ["interpreter", "codex", "project"]
     assert "eval.py was changed" in failed["project"]
+    config["harness"]["command"] = "python3 'harness.py"
+    (project.root / "config.json").write_text(json.dumps(config))
+    assert "cannot be split into words" in checks(1)["interpreter"]["detail"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from evolver.sandbox.installs import Python, is_python
 
 def command_words(harness: HarnessConfig) -> list[str]:
     """For a function, only the words that start the interpreter."""
-    words = _split(harness.command) or [*command_for(Path(harness.entry))[:-1], harness.entry]
+    words = split_command(harness.command) or [*command_for(Path(harness.entry))[:-1], harness.entry]
     if not harness.function:
         return words
     names = [word.removeprefix("./") for word in words]
@@ -25,13 +25,13 @@ def harness_python(
     command: str, sandbox: Sandbox, cwd: Path, search_path: str, own_files: Collection[str] = ()
 ) -> Python | None:
     """The one that the command names, or else `python3`."""
-    word = next(iter(_split(command)), "")
+    word = next(iter(split_command(command)), "")
     if not is_python(word) or word in own_files:
         word = "python3"
     return sandbox.installs.python(sandbox.installs.locate(word, cwd, search_path))
 
 
-def _split(command: str) -> list[str]:
+def split_command(command: str) -> list[str]:
     try:
         return shlex.split(command)
     except ValueError as error:
