@@ -50,9 +50,9 @@ def apply_version(
         if undo_stack.stack and not undo_stack.stack[-1].done and not dry_run and branch is None:
             _undo_files(undo_stack, dry_run=False)  # a kill left it half done, so start it afresh
         user_paths = find_user_paths(workspace)
-        written = [done.version for done in reversed(undo_stack.stack) if done.branch is None]
         repository = Repository(user_paths.root) if branch is not None else None
-        plan = _plan(workspace, MergeBases(written, [step.version for step in line]), user_paths, repository)
+        bases = MergeBases(undo_stack.versions_in_files, [step.version for step in line])
+        plan = _plan(workspace, bases, user_paths, repository)
         certificate = current_certificate(workspace, row.version)
         caveats = caveats_of(row, certificate, workspace)
         action: Action = "dry_run" if dry_run else "applied"

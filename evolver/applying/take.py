@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolver.applying.plan import Conflict, merge_blobs
-from evolver.applying.writes import obstacles, read_user_file
+from evolver.applying.writes import obstacles, read_user_file, write_changes
 from evolver.errors import InputError
 from evolver.types.base import Frozen
 from evolver.types.history import Version
 from evolver.vcs.git import Blob, FileChange
 from evolver.vcs.lines import is_text, merge_marked
-from evolver.workspace.files import remove, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import own_entries
 
@@ -46,10 +45,7 @@ def take_change(workspace: Workspace, history: Sequence[Version], row: Version, 
             files[draft / name] = FileChange(name, ours, merged)
     blocked = obstacles(files)
     conflicts |= blocked
-    # Deletions go first, since a file and a folder may change places.
-    for path, change in sorted(files.items(), key=lambda item: item[1].new is not None):
-        if change.name not in blocked:
-            write_blob(path, change.new)
+    write_changes({path: change for path, change in files.items() if change.name not in blocked})
     changed = [change.name for change in files.values() if change.name not in conflicts]
     return Taken(version=row.version, changed=tuple(changed), conflicts=conflicts)
 
@@ -68,12 +64,3 @@ def _unsettled(
         return ours, "it is no text, so it is left as the draft has it"
     marked = Blob(merge_marked(*texts, "draft", version), ours.executable)
     return marked, "settle the lines between <<<<<<< and >>>>>>>"
-
-
-def write_blob(path: Path, blob: Blob | None) -> None:
-    """A folder at `path` is removed, so ask `obstacles` first."""
-    if blob is None or path.is_dir():
-        remove(path)
-    if blob is not None:
-        write_atomic(path, blob.data)
-        path.chmod(0o755 if blob.executable else 0o644)

@@ -55,6 +55,11 @@ class UndoStack:
         self._file = self._folder / "ledger.json"
         self.stack = list(read_model(self._file, Applications).stack) if self._file.exists() else []
 
+    @property
+    def versions_in_files(self) -> list[str]:
+        """Those that were not put on a branch, the latest first."""
+        return [done.version for done in reversed(self.stack) if done.branch is None]
+
     def push(self, application: Application) -> None:
         self.stack.append(application)
         self._save()
@@ -163,6 +168,17 @@ def obstacles(files: Mapping[Path, FileChange]) -> dict[str, str]:
         elif change.new and any(path / name not in going for name, _ in walk(path, _is_leftover)):
             found[change.name] = "you have a folder of that name"
     return found
+
+
+def write_changes(files: Mapping[Path, FileChange]) -> None:
+    """Into a copy, which needs no undo. A folder in a file's way is removed, so ask `obstacles` first."""
+    for path, change in files.items():  # first, since a file and a folder may change places
+        if change.new is None or path.is_dir():
+            remove(path)
+    for path, change in files.items():
+        if change.new is not None:
+            write_atomic(path, change.new.data)
+            path.chmod(0o755 if change.new.executable else 0o644)
 
 
 def _mode_for(path: Path, blob: Blob) -> int:

@@ -56,12 +56,8 @@ class AgentRunner:
         """Why the agent cannot run, with the fix. It costs nothing."""
         return agent_problem(agent, self._environ)
 
-    def run(self, agent: str, request: Request) -> Trajectory:
-        """A failure comes back as `stop_reason` and `error`."""
-        return self.metered(agent, request)[0]
-
     def metered(self, agent: str, request: Request) -> tuple[Trajectory, Metering]:
-        """The same, with the calls that passed the gateway."""
+        """With the calls that passed the gateway. A failure comes back as `stop_reason` and `error`."""
         driver, environ = load_agent(agent), {**self._environ, **request.env}
         try:
             program, login = _find(agent, driver, request, environ)

@@ -16,7 +16,7 @@ from evolver.gateway.gateway import Gateway, Ticket
 from evolver.gateway.model_hosts import is_model_host
 from evolver.gateway.refusals import refusal_error
 from evolver.gateway.snapshots import NAME_FIELDS
-from evolver.sandbox.addresses import address_of_url, canonical
+from evolver.sandbox.addresses import canonical, canonical_addresses
 from evolver.sandbox.box import Command, Finished, Sandbox
 from evolver.sandbox.guest.hosts import LOG_VARIABLE
 from evolver.sandbox.installs import GUEST
@@ -165,6 +165,7 @@ def _snapshots(metering: Metering) -> tuple[str, ...]:
 
 def _providers(hosts: tuple[str, ...] | None, ticket: Ticket) -> tuple[str, ...]:
     """Under --no-gateway a ticket has no token, and every call goes there."""
-    addresses = (address_of_url(upstream.url) for upstream in ticket.policy.upstreams.values())
-    providers = {canonical(address) for address in addresses if address and ticket.token}
+    if not ticket.token:
+        return ()
+    providers = canonical_addresses(upstream.url for upstream in ticket.policy.upstreams.values())
     return tuple(host for host in hosts or () if host in providers)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evolver.binary_text import without_binary
 from evolver.cli import terminal
 from evolver.cli.flags import json_flag, subcommand
 from evolver.cli.terminal import say
-from evolver.wording import counted, ends_of, json_text, last_line, show_score, without_binary
+from evolver.wording import counted, ends_of, json_text, last_line, show_score
 
 if TYPE_CHECKING:
     from evolver.reports.traces import TaskTrace

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from cloup import option, option_group
 
+from evolver.binary_text import without_binary
 from evolver.cli import terminal
 from evolver.cli.flags import given, run_flags, subcommand
 from evolver.cli.progress import show_progress
@@ -18,7 +19,6 @@ from evolver.wording import (
     show_metrics,
     show_per_task,
     show_score,
-    without_binary,
 )
 
 if TYPE_CHECKING:

@@ -74,18 +74,24 @@ class MeanOfTasks:
     is_mean = True
 
     def complete(self, version: LoadedVersion, splits: Sequence[Split]) -> None:
-        self.evaluator.measure(version, self._tasks(splits))
+        self.evaluator.measure(version, self.evaluator.workspace.tasks(*splits))
 
     def score(self, version: LoadedVersion, splits: Sequence[Split]) -> float | None:
         scores = self._scores(version)
-        ran = {task.id: scores[task.id] for task in self._tasks(splits) if task.id in scores}
+        ran = {
+            task.id: scores[task.id] for task in self.evaluator.workspace.tasks(*splits) if task.id in scores
+        }
         return weighted_mean(ran, self._weights) if ran else None
 
     def pair(
         self, ours: LoadedVersion, theirs: LoadedVersion, splits: Sequence[Split]
     ) -> PairedSamples | None:
         our_scores, their_scores = self._scores(ours), self._scores(theirs)
-        shared = [task for task in self._tasks(splits) if task.id in our_scores and task.id in their_scores]
+        shared = [
+            task
+            for task in self.evaluator.workspace.tasks(*splits)
+            if task.id in our_scores and task.id in their_scores
+        ]
         if not shared:
             return None
         return PairedSamples(
@@ -143,6 +149,3 @@ class MeanOfTasks:
         scores = version.scores(self.evaluator.failure_score)
         second = self.second_runs.get(version.name, {})
         return scores | {task: mean([scores[task], score]) for task, score in second.items()}
-
-    def _tasks(self, splits: Sequence[Split]) -> list[Task]:
-        return [task for split in splits for task in self.evaluator.workspace.tasks(split)]

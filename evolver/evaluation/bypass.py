@@ -2,7 +2,7 @@
 
 from evolver.evaluation.connections import contacted
 from evolver.gateway.gateway import Ticket
-from evolver.sandbox.addresses import address_of_url, canonical
+from evolver.sandbox.addresses import canonical, canonical_addresses
 from evolver.types.calls import Refusal
 from evolver.types.history import BASELINE
 from evolver.types.runs import Execution
@@ -25,8 +25,8 @@ class BypassRule:
         """Of the kind that a forbidden model gets. Under --no-gateway a ticket has no token."""
         if not ran.hosts or not ticket.token or version == BASELINE:
             return None
-        addresses = (address_of_url(upstream.url) for upstream in ticket.policy.upstreams.values())
-        reached = {canonical(each) for each in addresses if each} & set(map(canonical, ran.hosts))
+        providers = canonical_addresses(upstream.url for upstream in ticket.policy.upstreams.values())
+        reached = providers & set(map(canonical, ran.hosts))
         if reached <= self._allowed:
             return None
         journals = (Journal(self._workspace, BASELINE, test=test) for test in (False, True))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from evolver.gateway.gateway import Gateway
 from evolver.gateway.model_hosts import is_model_host
-from evolver.sandbox.addresses import address_of_url, canonical
+from evolver.sandbox.addresses import canonical, canonical_addresses
 from evolver.state import History
 from evolver.types.calls import Usage
 from evolver.types.history import BASELINE
@@ -15,8 +15,7 @@ def unmetered_hosts(hosts: Iterable[str] | None, gateway: Gateway) -> tuple[str,
     """Those that sell model calls, or that the gateway would have called for the harness."""
     if not hosts or not gateway.is_on:
         return ()
-    addresses = (address_of_url(upstream.url) for upstream in gateway.upstreams.values())
-    upstreams = {canonical(address) for address in addresses if address}
+    upstreams = canonical_addresses(upstream.url for upstream in gateway.upstreams.values())
     return tuple(host for host in hosts if is_model_host(host) or canonical(host) in upstreams)
 
 

@@ -25,7 +25,7 @@ _CONTAINS = any_answer(Contains([]))
 
 def constant_answer_warnings(evaluator: Evaluator, baseline_score: float | None) -> list[str]:
     name = evaluator.config.eval.scorer
-    tasks = [task for split in SEEN for task in evaluator.workspace.tasks(split)]
+    tasks = evaluator.workspace.tasks(*SEEN)
     unanswered = any(task.expected is None for task in tasks)
     if (
         baseline_score is None

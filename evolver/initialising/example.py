@@ -3,12 +3,13 @@
 import json
 import textwrap
 
+from evolver.binary_text import without_binary
 from evolver.evaluation.evaluator import Evaluator
 from evolver.initialising.preview import ExampleTask
 from evolver.types.base import Json
 from evolver.types.history import BASELINE
 from evolver.types.tasks import Failed, Task
-from evolver.wording import clipped, last_line, show_score, without_binary
+from evolver.wording import clipped, last_line, show_score
 
 _MOST = 400
 _MOST_OF_A_PART = 160

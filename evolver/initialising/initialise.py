@@ -64,7 +64,7 @@ def initialise(
                 final.root.rename(aside)
                 tell(on_event, [f"Moved the old folder to {aside.name}."])
             draft.root.rename(final.root)
-    (final.private / "lock.json").unlink(missing_ok=True)
+    final.holder_file.unlink(missing_ok=True)
     return final
 
 

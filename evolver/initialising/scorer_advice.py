@@ -26,7 +26,7 @@ def advise_on_scorer(evaluator: Evaluator, baseline_score: float | None, report:
     name, workspace = evaluator.config.eval.scorer, evaluator.workspace
     if name not in ("exact", "contains", "f1", "choice", "balanced"):
         return
-    tasks = [task for split in SEEN for task in workspace.tasks(split)]
+    tasks = workspace.tasks(*SEEN)
     if name == "balanced":
         _warn_of_small_classes(workspace.all_tasks, report)
         return

@@ -12,7 +12,7 @@ from evolver.tasks.fields import Fields
 from evolver.tasks.reader import read_tasks
 from evolver.tasks.rows import TaskSet
 from evolver.tasks.sample import sample_tasks
-from evolver.tasks.splits import split_tasks
+from evolver.tasks.splits import THREE_WAYS_FROM, TWO_WAYS_FROM, split_tasks
 from evolver.types.events import Listener, tell
 from evolver.types.tasks import SPLITS, Task
 from evolver.wording import counted
@@ -100,10 +100,10 @@ def _missing_splits(sizes: Mapping[str, int]) -> list[str]:
     total = sum(sizes.values())
     warnings = []
     if not sizes["test"]:
-        more = " A split starts at 30 tasks." if total < 30 else ""
+        more = f" A split starts at {TWO_WAYS_FROM} tasks." if total < TWO_WAYS_FROM else ""
         warnings.append(f"There are no test tasks, so nothing is proven.{more}")
     if not sizes["validation"]:
-        more = " One starts at 100 tasks." if total < 100 else ""
+        more = f" One starts at {THREE_WAYS_FROM} tasks." if total < THREE_WAYS_FROM else ""
         warnings.append(
             "There is no validation split, so a version that hides a table of the answers "
             f"can be promoted.{more}"

@@ -65,10 +65,6 @@ class Leaks:
         return found
 
 
-def leak_warnings(files: Mapping[str, Path], tasks: Sequence[Task], *, at_init: bool = True) -> list[str]:
-    return find_leaks(files, tasks).warnings(at_init=at_init)
-
-
 def find_leaks(files: Mapping[str, Path], tasks: Sequence[Task]) -> Leaks:
     leaks = Leaks()
     if not files:

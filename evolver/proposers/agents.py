@@ -15,9 +15,10 @@ from evolver.backends.docs_servers import lookups
 from evolver.backends.runner import AgentRunner
 from evolver.errors import OutsideError
 from evolver.gateway.refusals import refusal_error
-from evolver.proposers.brief import LOOKUP_NOTE, Briefer, clip, render
+from evolver.proposers.brief import LOOKUP_NOTE, Briefer
 from evolver.proposers.mailbox import Mailbox, open_mailbox
 from evolver.proposers.proposer import Assignment
+from evolver.proposers.rendering import clip, render
 from evolver.proposers.unfinished import UnfinishedDraft
 from evolver.sandbox.box import Sandbox
 from evolver.secrets import Mask

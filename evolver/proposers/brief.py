@@ -1,42 +1,20 @@
 """The brief: what a proposer is told about this project and its history, within a fixed size."""
 
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evolver import state
 from evolver.config import Config
 from evolver.integrations.langsmith.tracing import Tracer
 from evolver.proposers.proposer import Assignment, TryService
+from evolver.proposers.rendering import clip, render
 from evolver.proposers.spending import call_rows, price_list
-from evolver.types.base import Json
 from evolver.types.history import BASELINE, Version
-from evolver.wording import (
-    clipped,
-    dollars,
-    json_text,
-    listed,
-    show_comparison,
-    show_metrics,
-    show_one_off_costs,
-    show_row_saving,
-    show_row_score,
-    show_score,
-    show_search_record,
-    show_use,
-    show_verdict,
-    without_binary,
-)
-from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import own_entries, read_proposal
-from evolver.workspace.public import SearchRun, missed_runs, scorer_feedback, search_runs
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
+from evolver.workspace.public import SearchRun, missed_runs, scorer_feedback, search_runs, worst_first
 
 MAX_BYTES = 32_000
 _RECENT, _LINEAGE, _FILES, _MISSES, _CALL_ROWS = 12, 6, 25, 8, 14
@@ -166,7 +144,7 @@ def _sample(missed: Sequence[SearchRun], assignment: Assignment, size: int) -> l
 
 def misses(runs: Sequence[SearchRun]) -> list[SearchRun]:
     """Worst first, and each kind of mistake once before any comes again."""
-    found = sorted(missed_runs(runs), key=lambda run: (not run.error, run.score or 0.0))
+    found = worst_first(missed_runs(runs))
     seen: dict[str, int] = {}
 
     def turn(run: SearchRun) -> int:
@@ -181,28 +159,3 @@ def _notable(history: Sequence[Version]) -> list[Version]:
     line = state.lineage(history, state.best(history).version)
     shown = {row.version for row in (state.baseline(history), *line[-_LINEAGE:], *history[-_RECENT:])}
     return [row for row in history if row.version in shown]
-
-
-def clip(value: Json, limit: int) -> str:
-    """On one line, and at most `limit` characters."""
-    return clipped(" ".join(json_text(without_binary(value)).split()), limit)
-
-
-def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(**values)
-
-
-@functools.cache
-def _templates() -> "Environment":
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-    loader = FileSystemLoader(Path(__file__).parent / "templates")
-    templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    templates.filters.update(
-        clip=clip, score=show_score, dollars=dollars, listed=listed, verdict=show_verdict
-    )
-    templates.filters.update(row_score=show_row_score, comparison=show_comparison, record=show_search_record)
-    templates.filters.update(metrics=show_metrics, saving=show_row_saving, use=show_use)
-    templates.globals["one_off_costs"] = show_one_off_costs
-    templates.filters["json"] = lambda value: encode(value, indent=2).decode().rstrip()
-    return templates

@@ -52,11 +52,17 @@ def installed_clis(environ: Mapping[str, str]) -> list[str]:
     return [name for name in agent_names() if name != "api" and is_installed(name, environ)]
 
 
-def _automatic(best: Path, environ: Mapping[str, str]) -> ProposerChoice:
-    from evolver.backends.registry import installed_agents, load_agent
+def ready_clis(environ: Mapping[str, str]) -> list[str]:
+    """Not `api`: it needs a model's name, and a key that is there for the harness is no request to use it."""
+    from evolver.backends.registry import installed_agents
 
-    # `api` needs a model's name, and a key that is there for the harness is no request to use it.
-    if ready := [name for name in installed_agents(environ) if name != "api"]:
+    return [name for name in installed_agents(environ) if name != "api"]
+
+
+def _automatic(best: Path, environ: Mapping[str, str]) -> ProposerChoice:
+    from evolver.backends.registry import load_agent
+
+    if ready := ready_clis(environ):
         return ProposerChoice(ready[0], "the first agent found that is installed and logged in")
     present = installed_clis(environ)
     if read_space(best / "config.json") is not None:

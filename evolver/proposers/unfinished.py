@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolver.proposers.brief import render
 from evolver.proposers.proposer import Assignment
+from evolver.proposers.rendering import render
 from evolver.workspace.files import remove, restore_mode, walk
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import lay_files, read_program

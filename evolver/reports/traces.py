@@ -9,7 +9,7 @@ from evolver.types.base import Frozen, Json
 from evolver.wording import json_text
 from evolver.workspace.files import read_bytes, walk
 from evolver.workspace.folder import Workspace
-from evolver.workspace.public import SearchRun, missed_runs, search_runs
+from evolver.workspace.public import SearchRun, missed_runs, search_runs, worst_first
 
 _MATCHES_PER_TASK = 5
 _AROUND_A_MATCH = 80
@@ -63,7 +63,7 @@ def query(
     others = {run.task: run for run in search_runs(workspace, flipped)} if flipped else {}
     pattern = _compile(grep) if grep else None
     found = []
-    for run in sorted(runs, key=lambda run: (not run.error, run.score or 0.0)):
+    for run in worst_first(runs):
         if failed and run.task not in missed:
             continue
         before = None

@@ -1,6 +1,7 @@
 """Spells `host:port`, and tells when two spellings mean the same place."""
 
 import ipaddress
+from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -21,6 +22,11 @@ def address_of_url(url: str) -> str | None:
         return address(parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme])
     except ValueError:
         return None
+
+
+def canonical_addresses(urls: Iterable[str]) -> set[str]:
+    """Of those that are HTTP URLs."""
+    return {canonical(found) for found in map(address_of_url, urls) if found}
 
 
 @lru_cache(maxsize=1024)

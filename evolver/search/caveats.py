@@ -75,7 +75,7 @@ def _runs(*versions: LoadedVersion) -> list[TaskRun]:
 def _constant_output(
     version: LoadedVersion, baseline: LoadedVersion, splits: Sequence[Split], evaluator: Evaluator
 ) -> list[str]:
-    tasks = [task for split in splits for task in evaluator.workspace.tasks(split)]
+    tasks = evaluator.workspace.tasks(*splits)
     tasks = tasks[:: len(tasks) // _OUTPUTS_READ + 1]
     caveat = constant_output_caveat(
         evaluator.outputs(version, tasks, 0), evaluator.outputs(baseline, tasks, 0)

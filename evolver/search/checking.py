@@ -60,7 +60,7 @@ def require_guarded_metrics(evaluator: Evaluator) -> None:
         return
     baseline = evaluator.load(BASELINE)
     if not any(journal.runs for journal in baseline.journals):  # one from 0.1
-        evaluator.measure(baseline, [task for split in SEEN for task in evaluator.workspace.tasks(split)])
+        evaluator.measure(baseline, evaluator.workspace.tasks(*SEEN))
     require_metrics(evaluator.config.guards, baseline.journals)
 
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evolver.backends.docs_servers import docs_servers
-from evolver.backends.registry import installed_agents
 from evolver.conditions.packages import all_installed
 from evolver.config import Config, Route
 from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator
 from evolver.proposers.agents import AgentProposer, AgentRole, Diagnoser, Reviewer
 from evolver.proposers.brief import Briefer
-from evolver.proposers.choice import require_agent
+from evolver.proposers.choice import ready_clis, require_agent
 from evolver.proposers.command import CommandProposer, command_words
 from evolver.proposers.proposer import Proposer
 from evolver.proposers.tuner.proposer import TunerProposer
@@ -82,7 +81,7 @@ def _command_proposer(config: Config, history: History, briefer: Briefer, servic
 
 
 def _any_agent(role: Role, services: Services, config_file: Path) -> str:
-    if ready := [name for name in installed_agents(services.environ) if name != "api"]:
+    if ready := ready_clis(services.environ):
         return ready[0]
     raise InputError(
         f"This effort needs an agent as {role}, and none is installed and logged in.",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evolver import state
 from evolver.errors import InputError
-from evolver.intake.leaks import leak_warnings
+from evolver.intake.leaks import find_leaks
 from evolver.intake.submitted import gather_submission
 from evolver.proposers.proposer import Assignment
 from evolver.runtime.services import Services
@@ -127,4 +127,4 @@ def _leak_warnings(candidate: Candidate, workspace: Workspace) -> Sequence[str]:
     parent = read_program(workspace.version_dir(candidate.parent))
     new = {name: program.folder / name for name in changed_files(program, parent)}
     held_out = [task for task in workspace.all_tasks if task.split != "search"]
-    return leak_warnings(new, held_out, at_init=False)
+    return find_leaks(new, held_out).warnings(at_init=False)

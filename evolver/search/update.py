@@ -152,7 +152,7 @@ class Updater:
     def _finish(self, name: str, *, ran: bool) -> None:
         evaluator, history = self.evaluator, self.evaluator.history
         version, record = evaluator.load(name), history.record_of(name)
-        evaluator.measure(version, [task for split in SEEN for task in evaluator.workspace.tasks(split)])
+        evaluator.measure(version, evaluator.workspace.tasks(*SEEN))
         aggregation_of(evaluator, version).complete(version, SEEN)
         checks = [CheckResult(name=check, passed=passed) for check, passed in record.row.checks.items()]
         row = record.row.model_copy(update={"task_runs": 0, "outdated": False})

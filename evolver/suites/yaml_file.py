@@ -13,7 +13,7 @@ import yaml
 
 from evolver.errors import InputError
 from evolver.suites.validation import FileContext, Location, shown, validate
-from evolver.tasks.yaml_loader import QUOTE_HINT, KeyPath, YamlLoader, line_of
+from evolver.tasks.yaml_loader import QUOTE_HINT, YAML_1_2_WORDS, KeyPath, YamlLoader, line_of
 from evolver.types.base import Json
 
 T = TypeVar("T")
@@ -22,11 +22,6 @@ MAX_BYTES = 4_000_000
 MAX_DEPTH = 40
 MAX_VALUES = 500_000
 
-_WORDS: dict[str, Json] = {
-    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
-    **dict.fromkeys(["true", "True", "TRUE"], True),
-    **dict.fromkeys(["false", "False", "FALSE"], False),
-}
 _WHOLE = re.compile(r"[-+]?[0-9]{1,100}")
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
@@ -79,8 +74,8 @@ class _SuiteLoader(YamlLoader):
         self.lines[()] = line_of(self.peek_event())
 
     def plain_value(self, text: str) -> Json:
-        if text in _WORDS:
-            return _WORDS[text]
+        if text in YAML_1_2_WORDS:
+            return YAML_1_2_WORDS[text]
         if not (_DECIMAL.fullmatch(text) and math.isfinite(float(text))):
             return text
         number = int(text) if _WHOLE.fullmatch(text) else float(text)

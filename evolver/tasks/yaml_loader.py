@@ -18,6 +18,11 @@ KeyPath: TypeAlias = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""
 
 QUOTE_HINT = "Put text that starts with *, { or [ in quotes."
+YAML_1_2_WORDS: dict[str, Json] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
 
 
 class _Anchored(NamedTuple):

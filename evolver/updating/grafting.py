@@ -13,7 +13,7 @@ from evolver.updating.swap_plan import SwapPlan
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 from evolver.workspace.manifest import SCORER, TASKS, manifest_file
-from evolver.workspace.stored import Looks
+from evolver.workspace.stored import Looks, Observed
 
 
 def graft(history: History, staged: Workspace, changes: Changes) -> None:
@@ -27,7 +27,7 @@ def graft(history: History, staged: Workspace, changes: Changes) -> None:
         manifest_file(workspace, SCORER),
         manifest_file(workspace, TASKS),
         earlier_tasks_file(workspace),
-        workspace.private / "observed.json",
+        workspace.file_of(Observed),
         workspace.private / AGREEMENT_FILE,
     ):
         plan.take(path)
@@ -39,7 +39,7 @@ def graft(history: History, staged: Workspace, changes: Changes) -> None:
     else:
         _replace_runs(history, staged, plan)
     plan.write(workspace.origin_file, staged.origin.model_copy(update=origin))
-    plan.write(workspace.private / "certificates.json", _looks(workspace, staged))
+    plan.write(workspace.file_of(Looks), _looks(workspace, staged))
     plan.carry_out()
 
 

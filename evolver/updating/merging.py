@@ -4,8 +4,7 @@ from pathlib import Path
 
 from evolver import state
 from evolver.applying.plan import MergeBases, UserPaths, plan_changes
-from evolver.applying.take import write_blob
-from evolver.applying.writes import UndoStack, obstacles, read_user_file
+from evolver.applying.writes import UndoStack, obstacles, read_user_file, write_changes
 from evolver.state import History
 from evolver.workspace.programs import lay_files, paths_of, read_program
 
@@ -15,11 +14,10 @@ def merge_version(history: History, version: str, harness: Path, merged: Path) -
     workspace = history.workspace
     lay_files(paths_of(read_program(harness)), merged)
     line = [row.version for row in state.lineage(history.rows, version)]
-    written = [done.version for done in reversed(UndoStack(workspace).stack) if done.branch is None]
+    written = UndoStack(workspace).versions_in_files
     bases = MergeBases([version for version in written if version in line], line)
     plan = plan_changes(workspace, bases, UserPaths(merged.resolve(), {}), read_user_file)
     if clashes := plan.conflicts | obstacles(plan.files):
         return sorted(clashes)
-    for path, change in sorted(plan.files.items(), key=lambda item: item[1].new is not None):
-        write_blob(path, change.new)
+    write_changes(plan.files)
     return []

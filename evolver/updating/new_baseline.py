@@ -15,7 +15,7 @@ from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 from evolver.workspace.manifest import manifest_file, renamed_manifest
 from evolver.workspace.programs import PROPOSAL, read_program
-from evolver.workspace.stored import Candidate, Clash
+from evolver.workspace.stored import Candidate, Clash, Plan
 
 
 def replace_baseline(history: History, staged: Workspace, changes: Changes, plan: SwapPlan) -> Clash | None:
@@ -33,7 +33,7 @@ def replace_baseline(history: History, staged: Workspace, changes: Changes, plan
     row = new.row.model_copy(update={"iteration": iteration, "reason": reason})
     record = new.model_copy(update={"sequence": len(history.records), "row": row})
     plan.write(workspace.record_file(BASELINE), record)
-    plan.write(workspace.private / "plan.json", workspace.plan().model_copy(update={"round": None}))
+    plan.write(workspace.file_of(Plan), workspace.plan().model_copy(update={"round": None}))
 
     best = history.best.version
     if best == BASELINE:

@@ -47,6 +47,7 @@ class Workspace:
         self.tasks_file = self.private / "tasks.jsonl"
         self.file_store = self.private / "task-files"
         self.origin_file = self.private / "origin.json"
+        self.holder_file = self.private / "lock.json"
         self.cache_file = self.paid_for / "calls.sqlite"
 
     @classmethod
@@ -106,8 +107,8 @@ class Workspace:
         with reading(self.tasks_file):
             return [Task.model_validate(line) for line in read_log(self.tasks_file)]
 
-    def tasks(self, split: Split) -> list[Task]:
-        return [task for task in self.all_tasks if task.split == split]
+    def tasks(self, *splits: Split) -> list[Task]:
+        return [task for split in splits for task in self.all_tasks if task.split == split]
 
     @cached_property
     def trace_names(self) -> dict[str, str]:
@@ -165,7 +166,7 @@ class Workspace:
         elif isinstance(value, Candidate):
             path = self.candidate_file(value.version)
         else:
-            path = self._file_of(type(value))
+            path = self.file_of(type(value))
         write_json(path, value)
 
     def reclaim(self) -> None:
@@ -185,7 +186,7 @@ class Workspace:
                     raise
         return found
 
-    def _file_of(self, model: type) -> Path:
+    def file_of(self, model: type) -> Path:
         files: dict[type, Path] = {
             Origin: self.origin_file,
             Plan: self.private / "plan.json",
@@ -196,7 +197,7 @@ class Workspace:
         return files[model]
 
     def _read_or_new(self, model: type[M]) -> M:
-        path = self._file_of(model)
+        path = self.file_of(model)
         return read_model(path, model) if path in json_files(path.parent) else model()
 
 

@@ -33,7 +33,7 @@ def locked(workspace: Workspace, command: str) -> Iterator[None]:
             f"{who} is already running in {workspace.project}.",
             "Wait for it to end, or stop it. `evolver status` shows how far it is.",
         ) from None
-    note = workspace.private / "lock.json"
+    note = workspace.holder_file
     try:
         note.write_bytes(encode(Holder(command=command, pid=os.getpid(), since=now())))
         yield
@@ -58,6 +58,6 @@ def holder(workspace: Workspace) -> Holder | None:
 
 def _read_holder(workspace: Workspace) -> Holder | None:
     try:
-        return Holder.model_validate(json.loads((workspace.private / "lock.json").read_bytes()))
+        return Holder.model_validate(json.loads(workspace.holder_file.read_bytes()))
     except (OSError, ValueError):
         return None

@@ -68,6 +68,10 @@ def missed_runs(runs: Sequence[SearchRun]) -> list[SearchRun]:
     return [run for run in runs if run.missed(top)]
 
 
+def worst_first(runs: Sequence[SearchRun]) -> list[SearchRun]:
+    return sorted(runs, key=lambda run: (not run.error, run.score or 0.0))
+
+
 def scorer_feedback(workspace: Workspace, version: str) -> dict[str, Json]:
     """What the scorer said of the version as a whole."""
     scores = _load(workspace.version_dir(version) / "scores.json")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from evolver.errors import InputError
 from evolver.intake.file_filter import REPORT_MARK
 from evolver.intake.harness import MAX_MB, gather_harness
-from evolver.intake.leaks import leak_warnings
+from evolver.intake.leaks import find_leaks
 from evolver.runtime.environment import find_env_files
 from evolver.types.tasks import Task
 from tests.support.cli import evolver
@@ -114,6 +114,10 @@ def late():
 
     assert set(intake.files) == set(needed)
     assert (intake.root, intake.entry, intake.command) == (root, "router.py", "python3 router.py")
+
+
+def leak_warnings(files, tasks):
+    return find_leaks(files, tasks).warnings()
 
 
 @pytest.mark.parametrize("line", ["from app.rules import RULES", "from .rules import RULES"])

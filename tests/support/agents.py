@@ -106,7 +106,7 @@ class Desk:
             Gateway(run or RunConfig(), budget or Budget(None), environ) as gateway,
             Sandbox(sandbox, env=gateway.public_env(), hidden=[self.private]) as box,
         ):
-            return AgentRunner(box, gateway, environ).run(agent, request)
+            return AgentRunner(box, gateway, environ).metered(agent, request)[0]
 
 
 @contextlib.contextmanager

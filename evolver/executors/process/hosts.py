@@ -6,7 +6,7 @@ import socket
 from collections.abc import Mapping
 from pathlib import Path
 
-from evolver.sandbox.addresses import address, address_of_url, canonical, loopback_port
+from evolver.sandbox.addresses import address, canonical, canonical_addresses, loopback_port
 from evolver.sandbox.files import read_clipped
 from evolver.sandbox.installs import GUEST
 
@@ -52,7 +52,7 @@ def own_port_lines(text: str) -> list[str]:
 
 def parse_hosts(text: str, task_env: Mapping[str, str]) -> tuple[str, ...]:
     """The URLs in `task_env` are evolver's own: the gateway and the LangSmith inbox."""
-    evolvers = {canonical(found) for found in map(address_of_url, task_env.values()) if found}
+    evolvers = canonical_addresses(task_env.values())
     own_ports = set(_OWN_PORT.findall(text))
     hosts = set()
     for port, host in _CONTACT.findall(text):

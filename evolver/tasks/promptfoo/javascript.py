@@ -5,14 +5,9 @@ import re
 from typing import Any
 
 from evolver.tasks.limits import MAX_DEPTH, MAX_TASKS, too_many
-from evolver.tasks.yaml_loader import KeyPath, TaskYamlLoader
+from evolver.tasks.yaml_loader import YAML_1_2_WORDS, KeyPath, TaskYamlLoader
 from evolver.types.base import Json
 
-_WORDS: dict[str, Json] = {
-    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
-    **dict.fromkeys(("true", "True", "TRUE"), True),
-    **dict.fromkeys(("false", "False", "FALSE"), False),
-}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,30}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 
@@ -54,7 +49,7 @@ class _JavaScriptLoader(TaskYamlLoader):
             return int(text)
         if _DECIMAL.fullmatch(text):
             return float(text)
-        return _WORDS.get(text, text)
+        return YAML_1_2_WORDS.get(text, text)
 
     def read_key(self, event: Any, path: KeyPath) -> str:
         return as_string(self.read_value(event, (*path, "")))

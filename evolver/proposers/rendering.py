@@ -1,0 +1,52 @@
+"""Fills in the prompts in `templates/`."""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evolver.binary_text import without_binary
+from evolver.types.base import Json
+from evolver.wording import (
+    clipped,
+    dollars,
+    json_text,
+    listed,
+    show_comparison,
+    show_metrics,
+    show_one_off_costs,
+    show_row_saving,
+    show_row_score,
+    show_score,
+    show_search_record,
+    show_use,
+    show_verdict,
+)
+from evolver.workspace.files import encode
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+def clip(value: Json, limit: int) -> str:
+    """On one line, and at most `limit` characters."""
+    return clipped(" ".join(json_text(without_binary(value)).split()), limit)
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+@functools.cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    loader = FileSystemLoader(Path(__file__).parent / "templates")
+    templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates.filters.update(
+        clip=clip, score=show_score, dollars=dollars, listed=listed, verdict=show_verdict
+    )
+    templates.filters.update(row_score=show_row_score, comparison=show_comparison, record=show_search_record)
+    templates.filters.update(metrics=show_metrics, saving=show_row_saving, use=show_use)
+    templates.globals["one_off_costs"] = show_one_off_costs
+    templates.filters["json"] = lambda value: encode(value, indent=2).decode().rstrip()
+    return templates
