@@ -79,13 +79,18 @@ def test_an_interrupted_migration_starts_again(old):
     assert old.json("status")["history"] == whole
 
 
-@pytest.fixture
-def first_format(tmp_path):
-    """Written by evolver 1.0.0, and stopped in the middle of v004. Never write it again."""
-    project = Project(shutil.copytree(FIXTURES / "project-format-1", tmp_path / "project"))
+def stored_project(name, tmp_path):
+    """A release wrote it. Never write it again."""
+    project = Project(shutil.copytree(FIXTURES / name, tmp_path / "project"))
     (project.folder / "harness-evolver").rename(project.root)
     (project.root / "gitignore").rename(project.root / ".gitignore")
     return project
+
+
+@pytest.fixture
+def first_format(tmp_path):
+    """Written by evolver 1.0.0, and stopped in the middle of v004."""
+    return stored_project("project-format-1", tmp_path)
 
 
 def test_a_format_1_folder_opens_whole_and_goes_on(first_format):
@@ -136,3 +141,22 @@ def test_a_0_1_folder_takes_an_update_once_it_is_told_where_the_files_are(old):
     assert old.summary["best"] == {"version": "v001", "combined_score": pytest.approx(5 / 6)}
     old.run("verify")
     assert old.json("apply")["files"] == {"app/config.json": "changed"}
+
+
+def test_a_1_1_folder_with_an_update_two_looks_and_an_apply_opens_whole_and_goes_on(tmp_path):
+    project = stored_project("project-1.1", tmp_path)
+    stored = project.summary["history"]
+    status = project.json("status")
+    assert [{name: row[name] for name in stored[0]} for row in status["history"]] == stored
+    assert [row["version"] for row in stored] == ["baseline-1", "v001", "baseline", "v002"]
+    certificate = status["certificate"]
+    assert (certificate["version"], certificate["look"], certificate["proven"]) == ("v002", 2, True)
+    project.run("verify")
+    project.run("report", "--reveal")
+
+    project.run("apply", "--undo")
+    assert "n % 10 < 1" in (project.folder / "harness.py").read_text()
+    (project.folder / "tasks.jsonl").write_text(task_lines(50))
+    assert project.json("update")["tasks"]["added"] == 10
+    assert project.json("certify")["look"] == 3
+    project.run("verify")
