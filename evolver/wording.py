@@ -98,6 +98,23 @@ def show_saving(share: float, measure: Measure) -> str:
     return f"{percent(abs(share))} {less if share > 0 else more} {noun}"
 
 
+def show_claimed_saving(share: float, measure: Measure, against: str) -> str:
+    """For a title, whose reader would take a bare saving to be against their own harness."""
+    return show_saving(share, measure) + ("" if against == BASELINE else f" than {against}")
+
+
+def show_use_beside_baseline(row: Version, baseline: Version) -> str:
+    """For a saving against a later version, which may take more than the baseline. Else empty."""
+    if row.objective is None or row.against == BASELINE or not (row.per_task and baseline.per_task):
+        return ""
+    measure = row.objective.measure
+    ours, theirs = (show_use(use.of(measure), measure) for use in (row.per_task, baseline.per_task))
+    return (
+        f"The saving is against {row.against}. "
+        f"In the search, {row.version} took {ours} per task, and the baseline {theirs}."
+    )
+
+
 def show_use(amount: float | None, measure: Measure) -> str:
     if measure == "cost" or amount is None:
         return dollars(amount)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evolver.types.history import Certificate, Version
 from evolver.vcs.inert import inert
 from evolver.vcs.revisions import TRAILER
-from evolver.wording import listed, show_saving, show_score
+from evolver.wording import listed, show_claimed_saving, show_score, show_use_beside_baseline
 
 
 def commit_message(
@@ -16,13 +16,15 @@ def commit_message(
     unmeasured: Sequence[str],
 ) -> str:
     """`line` leads from the baseline to the version. `unmeasured` files differ from what was scored."""
-    paragraphs = [_title(line[-1].version, certificate)]
+    paragraphs = [_title(line[-1], certificate)]
     if unmeasured:
         paragraphs = [f"Apply harness {line[-1].version} over other edits: not what was scored"]
     if certificate:
         paragraphs.append(f"Certificate: {certificate.statement}")
     else:
         paragraphs.append(f"No certificate: the {'saving' if line[-1].objective else 'gain'} is not proven.")
+    if beside_baseline := show_use_beside_baseline(line[-1], line[0]):
+        paragraphs.append(beside_baseline)
     paragraphs += [f"Caveat: {caveat}" for caveat in caveats]
     if unmeasured:
         paragraphs.append(f"Differs from what was scored in: {listed(unmeasured)}")
@@ -30,12 +32,13 @@ def commit_message(
     return "\n\n".join([*map(_as_text, paragraphs), f"{TRAILER}: {line[-1].version}"]) + "\n"
 
 
-def _title(version: str, certificate: Certificate | None) -> str:
+def _title(row: Version, certificate: Certificate | None) -> str:
+    version = row.version
     if not certificate or not certificate.delta:
         return f"Apply harness {version}"
     result = " to ".join(map(show_score, (certificate.baseline_score, certificate.score)))
     if certificate.objective and certificate.saving:
-        result = show_saving(certificate.saving.mean, certificate.objective)
+        result = show_claimed_saving(certificate.saving.mean, certificate.objective, row.against)
     return f"Apply harness {version}: {result}, {'proven' if certificate.proven else 'not proven'}"
 
 

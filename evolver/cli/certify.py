@@ -38,5 +38,11 @@ def _advice(certificate: Certificate) -> str:
     if "`evolver certify`" in certificate.statement:
         return "mend the cause, then run `evolver certify` again."
     if certificate.objective:
-        return "more test tasks show a smaller loss. Add some, and run `evolver update`."
+        more = "more test tasks show a smaller loss."
+        if certificate.tasks_needed:
+            more = f"the next look takes {certificate.tasks_needed:,} test tasks, or more if scores change."
+        return (
+            f"{more} Add some, and run `evolver update`. "
+            f"Or `evolver apply {certificate.version}` takes it without a proof."
+        )
     return "`evolver evolve` looks for a larger gain. `evolver update` takes in more tasks."

@@ -90,6 +90,8 @@ def _show(comparison: "Comparison") -> None:
         terminal.table(["score", "input", "before", "after"], map(_flipped_row, flipped[:_SHOWN]))
         if len(flipped) > _SHOWN:
             terminal.say(f"and {len(flipped) - _SHOWN:,} more, which --output FILE.html shows")
+        if unlisted := max(0, comparison.won + comparison.lost - len(flipped)):
+            terminal.say(f"Not listed: {counted(unlisted, 'held-out task')} that it wins or loses.")
     if comparison.caveats or comparison.paid_calls:
         terminal.say()
     summary.show_caveats(comparison.caveats)

@@ -13,7 +13,7 @@ from evolver.selection.certificate import alpha_at
 from evolver.types.calls import Role, Usage
 from evolver.types.history import BASELINE, Certificate, Update, Version
 from evolver.vcs.git import FileChange, changes, file_patch
-from evolver.wording import clipped, show_margin, show_saving, show_score
+from evolver.wording import clipped, show_claimed_saving, show_margin, show_score, show_use_beside_baseline
 from evolver.workspace import manifest
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import read_program
@@ -118,6 +118,10 @@ class Contents:
         return side_by_side(*(Figures(row.per_task, row.failures, row.metrics) for row in rows))
 
     @property
+    def beside_baseline(self) -> str:
+        return show_use_beside_baseline(self.best, state.baseline(self.history))
+
+    @property
     def finding(self) -> str:
         """The statement, for a page that has said "proven" or "not proven" already."""
         rest = self.statement.removeprefix("Proven: ").removeprefix("Not proven: ")
@@ -149,7 +153,9 @@ class Contents:
         return rival_of(self.history, row).version
 
     def result(self, row: Version) -> str:
-        """One comparison, with the version that it raced."""
+        """Of a step on the way to the best. It changed its parent, and may have raced another version."""
+        if row.delta and row.parent != self.rival(row):
+            return f"{row.delta.mean:+.3f} against {row.parent}. It raced {self.rival(row)}: {row.reason}"
         if row.gain:
             return f"{row.gain.mean:+.3f} against {self.rival(row)}: {row.reason}"
         return row.reason
@@ -162,7 +168,8 @@ class Contents:
         if not (tested and tested.proven and tested.saving and tested.objective):
             return f"The saving of {version} is not proven"
         loss = f"a loss of at most {show_margin(tested.margin)}" if tested.margin else "no loss"
-        return f"{version} has {show_saving(tested.saving.mean, tested.objective)}, for {loss}"
+        saving = show_claimed_saving(tested.saving.mean, tested.objective, self.best.against)
+        return f"{version} has {saving}, for {loss}"
 
 
 def rival_of(history: Sequence[Version], row: Version) -> Version:

@@ -1,6 +1,8 @@
 """The report as one HTML file that needs no network."""
 
+import math
 from collections.abc import Sequence
+from functools import cache
 
 from evolver import state
 from evolver.evaluation.aggregation import stored_samples
@@ -44,23 +46,34 @@ def render_html(workspace: Workspace, contents: Contents) -> str:
 def _intervals(workspace: Workspace, history: Sequence[Version]) -> dict[str, Delta]:
     """Each version's score, with the 95% interval of a mean over the tasks that it ran.
 
-    One that was stopped early may have had easy tasks, so it is placed by its difference from its rival.
+    One that was stopped early may have had easy tasks, so it is placed by its difference from its rival,
+    within the scores that their tasks had.
     """
     failure_score = workspace.config().eval.failure_score or 0.0
     weights = task_weights(workspace)
+
+    @cache
+    def samples(version: str) -> list[float]:
+        return stored_samples(Journal(workspace, version), failure_score, weights)
+
     found = {}
     for row in history:
-        score = row.combined_score
-        if score is None:
+        if row.combined_score is None:
             continue
+        values = samples(row.version)
         if row.is_partial and row.gain:
-            spread, shift = row.gain, rival_of(history, row).combined_score or 0.0
+            rival = rival_of(history, row)
+            seen = [row.combined_score, *values, *samples(rival.version)]
+            found[row.version] = _shifted(row.gain, rival.combined_score or 0.0, min(seen), max(seen))
         else:
-            values = stored_samples(Journal(workspace, row.version), failure_score, weights)
             spread = mean_interval(values) if len(values) > 1 else Delta(mean=0, low=0, high=0)
-            shift = score - spread.mean
-        found[row.version] = Delta(mean=spread.mean + shift, low=spread.low + shift, high=spread.high + shift)
+            found[row.version] = _shifted(spread, row.combined_score - spread.mean)
     return found
+
+
+def _shifted(delta: Delta, shift: float, lowest: float = -math.inf, highest: float = math.inf) -> Delta:
+    mean, low, high = (min(max(end + shift, lowest), highest) for end in (delta.mean, delta.low, delta.high))
+    return Delta(mean=mean, low=low, high=high)
 
 
 def _short_tree(contents: Contents) -> list[Branch]:

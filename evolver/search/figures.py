@@ -9,7 +9,7 @@ from evolver.evaluation.samples import PairedSamples
 from evolver.evaluation.savings import paired_use
 from evolver.evaluation.totals import Totals
 from evolver.selection.certificate import alpha_at, prove_gain
-from evolver.selection.margin import shown_margin
+from evolver.selection.margin import score_span, shown_margin, tasks_to_show
 from evolver.types.base import now
 from evolver.types.history import Certificate, Delta, Objective, Version
 from evolver.workspace.journal import mean
@@ -36,6 +36,10 @@ def certificate_figures(
         if row.objective:
             measured |= _saving(row.objective, alpha_at(look), experiment, evaluator)
             measured["margin"] = _margin(paired, proof.delta, alpha_at(look), evaluator.failure_score)
+            if measured["margin"] > row.objective.within:
+                span = score_span([*paired.ours, *paired.theirs], evaluator.failure_score)
+                needed = tasks_to_show(min(1.0, row.objective.within / span), alpha_at(look + 1))
+                measured["tasks_needed"] = needed if needed > tasks else None
         else:
             measured["tasks_needed"] = proof.tasks_needed
     return Certificate(

@@ -147,7 +147,7 @@ def _describe(objective: Objective, workspace: Workspace, config: Config) -> str
         needed = math.ceil(tasks_to_show(objective.within / span, alpha) * tasks / worth)
         reach += (
             f" So only a version that also scores higher can be proven. That margin takes {needed:,} "
-            f"test tasks, or you can allow more with --within {show_margin(at_best)}."
+            f"test tasks at this look, or you can allow more with --within {show_margin(at_best)}."
         )
     if alpha < alpha_at(1):
         reach += (

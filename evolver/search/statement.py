@@ -69,7 +69,7 @@ def _gap_in_saving(figures: Certificate) -> str | None:
     if not proves_saving(saving, figures.objective):
         return "the saving is too small or too uneven to tell from chance."
     if margin > within:
-        return f"its --within allows a loss of {within:g}, and a larger one is not ruled out."
+        return f"the search allows a loss of {within:g}, and a larger one is not ruled out."
     return None
 
 

@@ -244,6 +244,7 @@ class Certificate(Frozen):
     """The result in a sentence or two."""
     caveats: tuple[str, ...] = ()
     tasks_needed: int | None = None
+    """To prove a gain of this size. For a saving, to show `within` at the next look if no score changes."""
     checks: dict[str, bool] = {}
     check_output: dict[str, str] = {}
     """Of those that failed."""

@@ -50,6 +50,16 @@ def test_a_teammate_compares_with_no_flags_and_the_verdict_is_the_exit_code(proj
     project.run("compare", "HEAD~1", "--fail-on", "never")
 
 
+def test_wins_that_are_not_listed_are_counted(tmp_path):
+    project = Project.write(tmp_path / "new", tasks=20, right="True")
+    Project.write(tmp_path / "old", tasks=20, right="False")
+    project.init("--split", "25/25/50")
+
+    said = project.run("compare", tmp_path / "old").stdout
+
+    assert "It wins 10 and" in said and "Not listed: 5 held-out tasks" in said
+
+
 def test_update_takes_in_a_mended_script_and_refuses_a_broken_one(project):
     project.run("init", *FLAGS, "--eval", "eval.py")
     before = project.summary

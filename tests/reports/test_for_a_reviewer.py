@@ -67,6 +67,25 @@ def test_a_stopped_version_has_one_comparison_and_is_not_drawn_above_the_best(lo
     expect(page.locator("#above")).to_have_count(0)
 
 
+def test_a_stopped_version_is_not_drawn_below_the_lowest_score(loop, show):
+    loop.init(100, "n % 10 < 2")
+    loop.submit("n % 10 < 9")
+    assert loop.submit("False").is_partial
+
+    chart = show().locator("#search figure").first
+
+    expect(chart).to_contain_text("0.2")
+    expect(chart).not_to_contain_text(re.compile(r"[-−]0\.\d"))
+
+
+def test_a_step_is_set_beside_its_parent_though_it_raced_another(loop):
+    loop.init(10, "n < 2")
+    loop.submit("n < 7")
+    loop.submit("n < 8", parent="baseline")
+
+    assert re.search(r"0\.600 against baseline\. It raced v001: 1 task won", pull_request(loop))
+
+
 def test_a_loser_above_the_best_says_why(loop, show):
     loop.init(100, checks={"cheap": {"kind": "tokens", "max": 10}})
     loop.submit("True", "spend(1000)")

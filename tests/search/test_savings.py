@@ -5,7 +5,10 @@ import json
 import pytest
 
 import evolver
+from evolver.applying.message import commit_message
 from evolver.errors import InputError
+from evolver.selection.certificate import alpha_at
+from evolver.selection.margin import margin_at
 from evolver.types.tasks import Scored
 from tests.support.in_process import FunctionScorer, harness
 
@@ -103,6 +106,27 @@ def test_an_earlier_step_leads_where_the_newest_is_not_proven(wasteful):
     # The next search starts from the best version, and claims against the proven one.
     assert wasteful.submit(RIGHT, spending(50), minimize="tokens").objective.against == "v001"
     assert wasteful.certify().look == 2
+
+
+def test_a_saving_against_a_dearer_version_is_not_passed_off_as_one_against_the_baseline(loop):
+    loop.init(150, "n % 10 < 3", "spend(100)", split="25/15/60")
+    loop.submit(RIGHT, "spend(300)")
+    loop.submit(RIGHT, "spend(200)", minimize="tokens")
+    certificate = loop.certify()
+    page = evolver.report(loop.folder / "pr.md", folder=loop.folder).read_text()
+    message = " ".join(commit_message(loop.status().history, certificate, [], []).split())
+    for text in (page, message):
+        assert "33% fewer tokens than v001, " in text
+        assert "v002 took 200 tokens per task, and the baseline 100 tokens" in text
+
+
+def test_a_margin_that_is_not_shown_says_how_many_tasks_the_next_look_takes(loop):
+    loop.init(60, RIGHT, spending(1000), split="25/15/60")
+    loop.submit(RIGHT, spending(100), minimize="tokens", within=0.1)
+    needed = loop.certify().tasks_needed
+    assert margin_at(needed, alpha_at(2)) <= 0.1 < margin_at(needed - 1, alpha_at(2))
+    (loop.folder / "harness.py").write_text(harness(RIGHT, spending(1000)) + "# my own edit\n")
+    assert "not proven either" in evolver.report(loop.folder / "pr.md", folder=loop.folder).read_text()
 
 
 def test_the_test_stops_at_the_first_step_that_fails(wasteful):
