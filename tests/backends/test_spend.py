@@ -118,8 +118,13 @@ def test_codex_on_a_subscription_needs_no_named_model_under_a_budget(desk):
 def test_an_agent_that_chose_a_model_without_a_price_is_not_started_again(
     desk, no_listed_prices, monkeypatch
 ):
-    once = AgentRunner.run
-    monkeypatch.setattr(AgentRunner, "run", lambda *args: (once(*args), once(*args)))
+    once = AgentRunner.metered
+
+    def twice(*args):
+        (first, _), (second, metering) = once(*args), once(*args)
+        return (first, second), metering
+
+    monkeypatch.setattr(AgentRunner, "metered", twice)
     with ScriptedServer(script("codex")) as server:
         codex_subscription(desk, server.url, seconds_left=3600)
         first, second = desk.run("codex", {}, model=None, budget=Budget(10.0))
