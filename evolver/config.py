@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from evolver.errors import InputError
 from evolver.types.base import Frozen, Json
-from evolver.types.history import FORMAT
+from evolver.types.history import BASELINE, FORMAT
 
 SandboxMode: TypeAlias = Literal["auto", "require", "off"]
 Effort: TypeAlias = Literal["minimal", "flat", "full", "adaptive"]
@@ -202,17 +202,36 @@ class UsageCheck(Section):
     max: Annotated[float, Field(ge=0)]
 
 
+def with_stored_direction(check: Any) -> Any:
+    """Gives a guard with no bound the meaning that it had up to release 1.1: the metric must not fall."""
+    is_guard = isinstance(check, Mapping) and check.get("kind") == "metric"
+    if is_guard and check.get("min") is None and check.get("max") is None:
+        return {**check, "min": BASELINE}
+    return check
+
+
 class MetricCheck(Section):
-    """Guards the metric of its name. With no bound, that must not clearly fall below the baseline's."""
+    """Guards the metric of its name."""
 
     kind: Literal["metric"]
-    min: float | None = None
-    max: float | None = None
-    """Bounds on its mean."""
+    min: float | Literal["baseline"] | None = None
+    max: float | Literal["baseline"] | None = None
+    """A number bounds its mean. With `baseline`, it must not clearly pass the baseline's on that side."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_as_stored(cls, check: Any) -> Any:
+        return with_stored_direction(check)
 
     @property
     def is_relative(self) -> bool:
-        return self.min is None and self.max is None
+        return BASELINE in (self.min, self.max)
+
+    @property
+    def rule(self) -> str:
+        """Its bounds as `--guard` takes them, such as `<=baseline`."""
+        bounds = {">=": self.min, "<=": self.max}
+        return " and ".join(f"{sign}{bound}" for sign, bound in bounds.items() if bound is not None)
 
 
 Check: TypeAlias = Annotated[

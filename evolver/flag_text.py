@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_origin
 
+from evolver.config import with_stored_direction
 from evolver.options import CompareOptions, InitOptions
 
 _FLAGS = {
@@ -84,7 +85,17 @@ def from_flags(flags: Sequence[str]) -> dict[str, Any]:
             typed.setdefault(name, []).append(next(words))
         else:
             typed[name] = kind(next(words))
-    return {name: from_typed(name, value) for name, value in typed.items()}
+    return {name: from_stored(name, value) for name, value in typed.items()}
+
+
+def from_stored(name: str, typed: Any) -> Any:
+    """Reads an option that a project has stored. Up to release 1.1, a guard with no bound meant a floor."""
+    value = from_typed(name, typed)
+    if name == "guards":
+        return [text if set(text) & set("<>≥≤") else f"{text}>=baseline" for text in value]
+    if name == "checks":
+        return {key: with_stored_direction(check) for key, check in value.items()}
+    return value
 
 
 def parse_prices(texts: Iterable[str]) -> dict[str, tuple[float, float]]:

@@ -95,7 +95,11 @@ harness_flags = option_group(
     option("--repeats", type=click.IntRange(1, 100), metavar="N", help="Runs per task, for a noisy harness."),
 )
 guard_flag = option(
-    "--guard", "guards", multiple=True, metavar="NAME[>=X|<=X]", help="A metric that must not get worse."
+    "--guard",
+    "guards",
+    multiple=True,
+    metavar="NAME>=X|NAME<=X",
+    help='A metric\'s floor or ceiling: a number, or as in "toxic<=baseline".',
 )
 check_flag = option(
     "--check",

@@ -112,10 +112,11 @@ def show_certificate(certificate: Certificate) -> None:
     metrics = map(show_metrics, (certificate.metrics, certificate.baseline_metrics))
     _show_both("Metrics on the test tasks", *versions, *metrics)
     if certificate.checks:
-        say(
-            "Checks: "
-            + ", ".join(f"{name} {'passed' if ok else 'FAILED'}" for name, ok in certificate.checks.items())
-        )
+        results = [
+            f"{name}{certificate.guards.get(name, '')} {'passed' if ok else 'FAILED'}"
+            for name, ok in certificate.checks.items()
+        ]
+        say(f"Checks: {', '.join(results)}")
     for output in certificate.check_output.values():
         say("\n".join(f"    {line}" for line in output.splitlines()[-10:]))
     show_caveats(certificate.caveats)

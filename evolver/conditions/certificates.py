@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from evolver import state
 from evolver.conditions.changes import ConditionChange, changes_between, changes_by_updates, describe
+from evolver.config import Config
 from evolver.errors import InputError
-from evolver.types.history import Certificate, Version
+from evolver.types.history import BASELINE, Certificate, Version
 from evolver.wording import some
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Conditions, UpdateCounts
@@ -26,18 +27,26 @@ def current_certificate(workspace: Workspace, version: str) -> Certificate | Non
         changes = changes_since(look.conditions, workspace)
     if changes:
         return _outdated(certificate, describe(changes), "`evolver certify` renews it, as one more look.")
-    if certificate.proven and (unchecked := _unchecked(certificate, workspace)):
-        statement = (
-            f"Not proven: the check {some(unchecked)} is new. `evolver certify` runs it, with no new look."
-        )
-        return certificate.model_copy(update={"proven": False, "statement": statement})
+    with contextlib.suppress(InputError):  # a command that only reads works beside a mistake in the settings
+        if certificate.proven and (names := unchecked(certificate, workspace.config())):
+            statement = (
+                f"Not proven: the check {some(names)} is new. `evolver certify` runs it, with no new look."
+            )
+            return certificate.model_copy(update={"proven": False, "statement": statement})
     return certificate
 
 
-def _unchecked(certificate: Certificate, workspace: Workspace) -> list[str]:
-    with contextlib.suppress(InputError):
-        return [name for name in workspace.config().checks if name not in certificate.checks]
-    return []
+def unchecked(certificate: Certificate, config: Config) -> list[str]:
+    """Returns the checks that it has not run, and the guards whose bounds have changed since."""
+    names = [name for name in config.checks if name not in certificate.checks]
+    for name, guard in config.guards.items():
+        if name in certificate.guards:
+            is_changed = certificate.guards[name] != guard.rule
+        else:  # Release 1.1 kept no bounds, and could not take the baseline as a ceiling.
+            is_changed = name in certificate.checks and guard.max == BASELINE
+        if is_changed:
+            names.append(name)
+    return names
 
 
 def leading_version(workspace: Workspace, history: Sequence[Version]) -> tuple[Version, Certificate | None]:

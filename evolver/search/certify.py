@@ -6,7 +6,7 @@ A saving is tested against the version that its search started from.
 from dataclasses import dataclass, replace
 
 from evolver.checks.runner import Checks
-from evolver.conditions.certificates import current_certificate
+from evolver.conditions.certificates import current_certificate, unchecked
 from evolver.conditions.changes import changes_between, describe
 from evolver.conditions.watch import ConditionsWatch
 from evolver.errors import EvolverError, InputError, OutsideError
@@ -107,7 +107,7 @@ class Certifier:
         return self.conditions.now(*programs, earlier=earlier)
 
     def _take_look(self, row: Version, look: OpenLook) -> Certificate:
-        evaluator, history = self.evaluator, self.evaluator.history
+        evaluator = self.evaluator
         experiment = self._experiment(row, row.against, look)
         unfinished = self._run(row, look, experiment)
         paired = self._score(experiment)
@@ -127,7 +127,7 @@ class Certifier:
         )
         checks = self._run_checks(row, experiment.sides[0].journal)
         checks += self._check_guards(row, look, experiment.sides)
-        certificate = conclude(figures, row, history.find(row.against), checks, unfinished or found.obstacle)
+        certificate = self._conclude(figures, row, checks, unfinished or found.obstacle)
         if unfinished:
             look.save(certificate)
         else:
@@ -219,12 +219,19 @@ class Certifier:
             own, baselines = certified_journals(workspace, row.version)
             ours, theirs = replace(ours, journal=own), replace(theirs, journal=baselines)
         checks = self._check_guards(row, look, (ours, theirs))
-        if all_passed and all(check.passed for check in checks):
+        if all_passed and all(check.passed for check in checks) and not unchecked(issued, config):
             return issued
         checks = self._run_checks(row, ours.journal) + checks
-        certificate = conclude(issued, row, self.evaluator.history.find(row.against), checks, None)
+        certificate = self._conclude(issued, row, checks, None)
         look.save(certificate)
         return certificate
+
+    def _conclude(
+        self, figures: Certificate, row: Version, checks: list[CheckResult], obstacle: str | None
+    ) -> Certificate:
+        guards = {name: guard.rule for name, guard in self.evaluator.config.guards.items()}
+        against = self.evaluator.history.find(row.against)
+        return conclude(figures.model_copy(update={"guards": guards}), row, against, checks, obstacle)
 
     def _run_checks(self, row: Version, test_runs: Journal) -> list[CheckResult]:
         runs = list(test_runs.runs.values())

@@ -248,6 +248,8 @@ class Certificate(Frozen):
     checks: dict[str, bool] = {}
     check_output: dict[str, str] = {}
     """Of those that failed."""
+    guards: dict[str, str] = {}
+    """The bounds that each guard had, such as `<=baseline`."""
     issued_at: str | None = None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from evolver.checks.guards import guard_settings
 from evolver.config import Config, parse_config
-from evolver.flag_text import as_typed, from_flags
+from evolver.flag_text import as_typed, from_flags, from_stored
 from evolver.initialising.inputs import InitInputs
 from evolver.options import overlaid, setting_of
 from evolver.settings_file import NAME, lasting_settings, read_settings
@@ -35,7 +35,8 @@ def present_options(workspace: Workspace) -> dict[str, Any]:
     in_file = read_settings(workspace.project)
     lasting = lasting_settings(in_file)
     for name in origin.settings.keys() - lasting.keys() - {"harness"}:
-        if name in options and as_typed(name, options[name]) == origin.settings[name]:
+        from_file = as_typed(name, from_stored(name, origin.settings[name]))
+        if name in options and as_typed(name, options[name]) == from_file:
             del options[name]
     edited = {name: in_file[name] for name, value in lasting.items() if origin.settings.get(name) != value}
     return overlaid(options, edited)

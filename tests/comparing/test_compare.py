@@ -117,11 +117,11 @@ def test_a_broken_guard_is_worse_whatever_the_score(repo):
     )
     change(repo, "True")
 
-    found = repo.compare("main", guards=["wary"])
+    found = repo.compare("main", guards=["wary>=baseline"])
 
     assert (found.verdict, found.score, found.guards) == ("worse", 1, {"wary": False})
     with pytest.raises(InputError, match="Its metrics are: wary"):
-        repo.compare("main", guards=["safe"])
+        repo.compare("main", guards=["safe>=baseline"])
 
 
 def test_repeats_run_every_pair_that_often(repo):

@@ -70,7 +70,7 @@ def test_a_dry_run_says_what_needs_no_run(tmp_path):
 
     assert "by chance" in dry_run(tmp_path, files, scorer="contains")[1]
     with pytest.raises(InputError, match="It gives no metrics"):
-        dry_run(tmp_path, files, scorer="exact", guards=["safe"])
+        dry_run(tmp_path, files, scorer="exact", guards=["safe>=baseline"])
 
 
 def test_the_advice_on_a_format_is_given_once_and_can_be_followed(loop):
