@@ -8,7 +8,7 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 
 from evolver import state
 from evolver.config import Config
@@ -26,11 +26,16 @@ from evolver.options import (
 )
 from evolver.reports.status import Status, read_status
 from evolver.reports.user_edits import edited_sources
-from evolver.types.events import Event, Listener, ignore
+from evolver.settings_file import NAME, waiting_settings
+from evolver.types.events import Event, Listener, ignore, tell
 from evolver.types.history import BASELINE, Certificate, Version
+from evolver.vcs.checkouts import other_checkout, require_own_checkout
+from evolver.wording import listed
+from evolver.workspace.files import FOLDER
 from evolver.workspace.folder import Workspace
 from evolver.workspace.lock import holder, locked
 from evolver.workspace.opening import open_workspace
+from evolver.workspace.run_options import project_options, with_budget
 
 if TYPE_CHECKING:
     from evolver.applying.apply import Applied
@@ -89,7 +94,8 @@ def init(
     from evolver.initialising.saved_settings import with_saved_settings
 
     project = Path(folder).resolve()
-    path, given = with_saved_settings(project, harness, _given(options, InitOptions))
+    flags = cast(InitOptions, with_budget(_given(options, InitOptions), project, on_event))
+    path, given = with_saved_settings(project, harness, flags)
     if dry_run:
         return preview(project, path, given, on_event)
     workspace = initialise(project, path, given, on_event, save=save)
@@ -110,7 +116,9 @@ def update(
     given = _given(options, UpdateOptions)
     if harness is not None:
         given["harness"] = harness
-    return update_project(open_workspace(Path(folder), on_event), given, on_event, dry_run=dry_run)
+    workspace = open_workspace(Path(folder), on_event)
+    require_own_checkout(workspace, Path(folder), "To measure this checkout, use `evolver compare BRANCH`.")
+    return update_project(workspace, project_options(workspace, given, on_event), on_event, dry_run=dry_run)
 
 
 def compare(
@@ -127,10 +135,16 @@ def compare(
     `output` gets a pull-request comment if it ends in `.md`, and otherwise an HTML page.
     """
     from evolver.comparing.compare import compare_sides
+    from evolver.comparing.setup import working_folder
 
+    working = working_folder(Path(folder))
+    own = Workspace(working / FOLDER)
+    given = with_budget(
+        _given(options, CompareOptions), working, on_event, own if own.origin_file.exists() else None
+    )
     head_name = None if head is None else str(head)
     path = None if output is None else Path(output).absolute()
-    return compare_sides(str(base), head_name, Path(folder), _given(options, CompareOptions), path, on_event)
+    return compare_sides(str(base), head_name, Path(folder), given, path, on_event)
 
 
 def evolve(*, folder: Place = ".", on_event: Listener = ignore, **options: Unpack[EvolveOptions]) -> Status:
@@ -142,8 +156,8 @@ def evolve(*, folder: Place = ".", on_event: Listener = ignore, **options: Unpac
     from evolver.search.plan import Planner
     from evolver.search.roles import make_roles
 
-    workspace = open_workspace(Path(folder), on_event)
-    resumed, config = _settle(workspace, options)
+    workspace = _open(folder, on_event)
+    resumed, config = _settle(workspace, options, on_event)
     with open_project(workspace, "evolve", config, on_event) as project:
         history, report = project.history, project.services.report
         for warning in edited_sources(workspace, history.rows):
@@ -167,10 +181,12 @@ def forecast(*, folder: Place = ".", **options: Unpack[EvolveOptions]) -> "Forec
     """What `evolve` with these options would take. It spends nothing."""
     from evolver.search import forecast as forecasting
 
-    workspace = open_workspace(Path(folder))
-    resumed, config = _settle(workspace, options)
+    said: list[Event] = []
+    workspace = _open(folder, said.append)
+    resumed, config = _settle(workspace, options, said.append)
     choice, slots = _choose(workspace, config, resumed)
-    return forecasting.forecast(workspace, config, choice.name, slots, resumed)
+    result = forecasting.forecast(workspace, config, choice.name, slots, resumed)
+    return result.model_copy(update={"notes": (*(event.message for event in said), *result.notes)})
 
 
 def submit(
@@ -186,9 +202,9 @@ def submit(
     from evolver.project import open_project
     from evolver.search.objective import announce_objective
 
-    workspace = open_workspace(Path(folder), on_event)
+    workspace = _open(folder, on_event)
     given = _given(options, SubmitOptions)
-    config = workspace.config(to_settings(given))
+    config = _run_config(workspace, given, on_event)
     with open_project(workspace, "submit", config, on_event) as project:
         objective = announce_objective(
             given, workspace, config, project.history.rows, project.services.report.note
@@ -225,8 +241,13 @@ def try_draft(
     from evolver import orchestrator
     from evolver.project import open_project
 
-    workspace = open_workspace(Path(folder), on_event)
-    with open_project(workspace, "try", _run_config(workspace, options), on_event) as project:
+    if path is None:
+        workspace = open_workspace(Path(folder), on_event)
+        require_own_checkout(workspace, Path(folder), "To try the code here, name it: evolver try PATH")
+    else:
+        workspace = _open(folder, on_event)
+    config = _run_config(workspace, _given(options, RunOptions), on_event)
+    with open_project(workspace, "try", config, on_event) as project:
         return orchestrator.try_draft(project, None if path is None else Path(path), request)
 
 
@@ -249,8 +270,9 @@ def certify(
     from evolver import orchestrator
     from evolver.project import open_project
 
-    workspace = open_workspace(Path(folder), on_event)
-    with open_project(workspace, "certify", _run_config(workspace, options), on_event) as project:
+    workspace = _open(folder, on_event)
+    config = _run_config(workspace, _given(options, RunOptions), on_event)
+    with open_project(workspace, "certify", config, on_event) as project:
         return orchestrator.certify(project, version)
 
 
@@ -259,7 +281,7 @@ def discard(version: str | None = None, *, folder: Place = ".", on_event: Listen
     from evolver import orchestrator
     from evolver.project import open_project
 
-    workspace = open_workspace(Path(folder), on_event)
+    workspace = _open(folder, on_event)
     no_tasks: dict[str, object] = {"executor": "local", "ray_address": None, "upstreams": []}  # it runs none
     config = workspace.config({"run": no_tasks})
     with open_project(workspace, "discard", config, on_event) as project:
@@ -268,7 +290,7 @@ def discard(version: str | None = None, *, folder: Place = ".", on_event: Listen
 
 def status(*, folder: Place = ".", on_event: Listener = ignore) -> Status:
     """Works while another command runs."""
-    workspace = open_workspace(Path(folder), on_event)
+    workspace = _open(folder, on_event)
     history = workspace.history()
     if not holder(workspace) and state.needs_recovery(workspace, history):
         # Refused if a command has just started, which then does the mending itself.
@@ -321,7 +343,9 @@ def report(output: Place | None = None, *, reveal: bool = False, folder: Place =
     """Writes one HTML file, or Markdown if `output` ends in `.md`."""
     from evolver.reports.writing import write_report
 
-    return write_report(open_workspace(Path(folder)), None if output is None else Path(output), reveal=reveal)
+    workspace = open_workspace(Path(folder))
+    path = other_checkout(workspace, Path(folder)) if output is None else Path(output)
+    return write_report(workspace, path, reveal=reveal)
 
 
 def apply(
@@ -330,17 +354,23 @@ def apply(
     branch: str | None = None,
     undo: bool = False,
     dry_run: bool = False,
+    anyway: bool = False,
     folder: Place = ".",
 ) -> "Applied":
-    """Writes a version, by default the best, into the user's own files, or onto a new branch."""
+    """Writes a version, by default the best, into the user's own files, or onto a new branch.
+
+    One that was found worse than the baseline, or that failed a check, is refused unless `anyway`.
+    """
     from evolver.applying.apply import apply_version, undo_apply
 
     if undo and (version or branch is not None):
         raise InputError("--undo takes back the last apply, so it takes no version or --branch.")
     workspace = open_workspace(Path(folder))
+    otherwise = "There, `evolver apply --branch NAME` makes a branch that you can merge here."
+    require_own_checkout(workspace, Path(folder), otherwise)
     if undo:
         return undo_apply(workspace, dry_run=dry_run)
-    return apply_version(workspace, version, branch=branch, dry_run=dry_run)
+    return apply_version(workspace, version, branch=branch, dry_run=dry_run, anyway=anyway)
 
 
 def _given(options: Mapping[str, Any], known: type) -> Any:
@@ -350,15 +380,33 @@ def _given(options: Mapping[str, Any], known: type) -> Any:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _run_config(workspace: Workspace, options: Mapping[str, Any]) -> Config:
-    return workspace.config(to_settings(_given(options, RunOptions)))
+def _open(folder: Place, on_event: Listener) -> Workspace:
+    """Opens the project for a command that works on its stored copies, from whichever checkout."""
+    workspace = open_workspace(Path(folder), on_event)
+    if checkout := other_checkout(workspace, Path(folder)):
+        warning = (
+            f"This is the project of {workspace.project}, with the baseline and the settings from there, "
+            f"and not from the checkout {checkout}."
+        )
+        tell(on_event, [], [warning])
+    return workspace
 
 
-def _settle(workspace: Workspace, options: Mapping[str, Any]) -> tuple[dict[str, Any], Config]:
+def _run_config(workspace: Workspace, flags: Mapping[str, Any], on_event: Listener) -> Config:
+    config = workspace.config(to_settings(project_options(workspace, flags, on_event)))
+    if waiting := waiting_settings(workspace.project, workspace.origin.settings):
+        tell(on_event, [], [f"Your change to {listed(waiting)} in {NAME} holds only after `evolver update`."])
+    return config
+
+
+def _settle(
+    workspace: Workspace, options: Mapping[str, Any], on_event: Listener
+) -> tuple[dict[str, Any], Config]:
+    """Returns the flags, with those of a stopped command, and the settings that follow."""
     from evolver.search.plan import resumed_options
 
     resumed = resumed_options(workspace, _given(options, EvolveOptions))
-    return resumed, workspace.config(to_settings(resumed))
+    return resumed, workspace.config(to_settings(project_options(workspace, resumed, on_event)))
 
 
 def _choose(workspace: Workspace, config: Config, options: Mapping[str, Any]) -> "tuple[ProposerChoice, int]":

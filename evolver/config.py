@@ -233,6 +233,17 @@ class MetricCheck(Section):
         bounds = {">=": self.min, "<=": self.max}
         return " and ".join(f"{sign}{bound}" for sign, bound in bounds.items() if bound is not None)
 
+    @property
+    def requirement(self) -> str:
+        """Its bounds in words, to follow the metric's name."""
+        parts = []
+        for bound, passing, limit in ((self.min, "fall below", "least"), (self.max, "rise above", "most")):
+            if isinstance(bound, str):
+                parts.append(f"must not clearly {passing} the baseline's")
+            elif bound is not None:
+                parts.append(f"must have a mean of at {limit} {bound:g}")
+        return ", and ".join(parts)
+
 
 Check: TypeAlias = Annotated[
     CommandCheck | SmokeCheck | HttpCheck | UnchangedCheck | SizeCheck | UsageCheck | MetricCheck,

@@ -1,4 +1,4 @@
-"""`evolver.toml`: the flags of `init` and `compare`, kept in the user's repository."""
+"""`evolver.toml`: the flags of `init` and `compare`, and the budget, kept in the user's repository."""
 
 import difflib
 import json
@@ -12,7 +12,7 @@ from typing import Any
 from evolver.config import parse_config
 from evolver.errors import InputError
 from evolver.flag_text import as_typed, flag_of, from_typed, option_type
-from evolver.options import EvolveOptions, InitOptions, to_settings, with_paths
+from evolver.options import EvolveOptions, InitOptions, RunOptions, to_settings, with_paths
 from evolver.secrets import KEY_PATTERN, Mask
 from evolver.wording import clipped
 
@@ -51,6 +51,30 @@ def read_settings(folder: Path) -> dict[str, Any]:
 def lasting_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that a project keeps, as their flags take them."""
     return {name: as_typed(name, value) for name, value in options.items() if name not in _FOR_ONE_COMMAND}
+
+
+def edited_run_options(folder: Path, taken_in: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that any command takes, where the file has changed since it was taken in."""
+    options = read_settings(folder)
+    return {
+        name: options[name]
+        for name, value in lasting_settings(options).items()
+        if name in RunOptions.__annotations__ and value != taken_in.get(name)
+    }
+
+
+def waiting_settings(folder: Path, taken_in: Mapping[str, Any]) -> list[str]:
+    """Returns the keys whose change holds only after `evolver update`."""
+    if not (folder / NAME).is_file():
+        return []
+    present = lasting_settings(read_settings(folder))
+    names = (present.keys() | taken_in.keys()) - edited_run_options(folder, taken_in).keys()
+    return sorted(flag_of(name) for name in names if present.get(name) != taken_in.get(name))
+
+
+def settings_folder(start: Path) -> Path:
+    """Returns the nearest folder at or above `start` that has the file, or else `start`."""
+    return next((folder for folder in (start, *start.parents) if (folder / NAME).is_file()), start)
 
 
 def settings_text(folder: Path, options: Mapping[str, Any], mask: Mask) -> str:
@@ -105,7 +129,7 @@ def _nearest(key: str, value: Any) -> str:
     if isinstance(value, dict) and (value.keys() & _NAMES.keys() or key == "tool"):
         return "Take out that heading. The settings stand at the top of the file."
     if key.replace("-", "_") in EvolveOptions.__annotations__.keys() - InitOptions.__annotations__.keys():
-        return "Give that to `evolver evolve`, which does not read this file."
+        return "Give that to `evolver evolve`, as a flag."
     rule = "The settings are the flags of `evolver init`, without their dashes."
     nearest = difflib.get_close_matches(key.lower().replace("_", "-").lstrip("-"), _NAMES, n=1, cutoff=0.5)
     return f"The nearest is {nearest[0]}. {rule}" if nearest else rule

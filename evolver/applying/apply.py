@@ -11,7 +11,13 @@ from evolver.applying.message import commit_message
 from evolver.applying.moved import require_harness_folder
 from evolver.applying.plan import ApplyPlan, MergeBases, UserPaths, find_user_paths, plan_changes
 from evolver.applying.writes import Application, UndoStack, obstacles, read_user_file
-from evolver.conditions.certificates import caveats_of, current_certificate, leading_version
+from evolver.conditions.certificates import (
+    caveats_of,
+    current_certificate,
+    leading_version,
+    other_certificates,
+)
+from evolver.conditions.objections import objection_to
 from evolver.errors import InputError
 from evolver.types.base import Frozen
 from evolver.types.history import BASELINE, Certificate, Version
@@ -38,11 +44,19 @@ class Applied(Frozen):
 
 
 def apply_version(
-    workspace: Workspace, version: str | None = None, *, branch: str | None = None, dry_run: bool = False
+    workspace: Workspace,
+    version: str | None = None,
+    *,
+    branch: str | None = None,
+    dry_run: bool = False,
+    anyway: bool = False,
 ) -> Applied:
     with locked(workspace, "apply"):
         history = workspace.history()
         row = state.find(history, version) if version else leading_version(workspace, history)[0]
+        objection = objection_to(workspace, history, row)
+        if objection and not (anyway or dry_run):
+            raise _refusal(workspace, history, row, objection)
         line = state.lineage(history, row.version)
         require_intact(workspace, [step.version for step in line])
         require_harness_folder(workspace)
@@ -67,6 +81,7 @@ def apply_version(
             warnings=(
                 *_passed_over(version, row, state.best(history)),
                 *_behind(row, history),
+                *_objected(objection, anyway=anyway),
                 *follow_ups(workspace, user_paths, plan.files, row.packages),
                 *_warnings(row, certificate, caveats, plan, on_branch=branch is not None),
             ),
@@ -76,6 +91,8 @@ def apply_version(
         if repository is None or branch is None:
             undo_stack.write(row.version, plan.files)
             return result
+        if objection:
+            caveats = [f"Applied with --anyway. {objection}", *caveats]
         message = commit_message(line, certificate, caveats, plan.unmeasured)
         commit = repository.commit(list(plan.files.items()), branch, message)
         application = Application(version=row.version, branch=branch, commit=commit, done=True)
@@ -117,6 +134,15 @@ def undo_apply(workspace: Workspace, *, dry_run: bool = False) -> Applied:
             commit=last.commit,
             warnings=tuple(warnings),
         )
+
+
+def _refusal(workspace: Workspace, history: Sequence[Version], row: Version, objection: str) -> InputError:
+    hints = ["To take it all the same, add --anyway."]
+    for other in reversed(other_certificates(workspace, row.version)):
+        if other.proven and not objection_to(workspace, history, state.find(history, other.version)):
+            hints.insert(0, f"{other.version} is proven, and `evolver apply {other.version}` takes it.")
+            break
+    return InputError(f"{objection} Nothing was changed.", "\n".join(hints))
 
 
 def _plan(
@@ -181,7 +207,13 @@ def _undo_files(undo_stack: UndoStack, *, dry_run: bool) -> Mapping[Path, FileCh
 def _passed_over(asked_for: str | None, row: Version, best: Version) -> list[str]:
     if asked_for or row.version == best.version:
         return []
-    return [f"{best.version} saves more and is not proven. `evolver apply {best.version}` takes it anyway."]
+    return [f"{best.version} saves more and is not proven, so this is {row.version}."]
+
+
+def _objected(objection: str | None, *, anyway: bool) -> list[str]:
+    if objection is None:
+        return []
+    return [objection if anyway else f"{objection} `apply` refuses it without --anyway."]
 
 
 def _behind(row: Version, history: Sequence[Version]) -> list[str]:

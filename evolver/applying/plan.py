@@ -10,6 +10,7 @@ from typing import NamedTuple
 from evolver.applying.moved import why_missing
 from evolver.errors import InputError
 from evolver.intake.file_filter import FileFilter
+from evolver.settings_file import NAME
 from evolver.types.runs import Program
 from evolver.vcs.git import Blob, FileChange, changes
 from evolver.vcs.lines import edits, merge, split_lines
@@ -52,6 +53,8 @@ class UserPaths:
             for part in path.relative_to(self.root).parts
         ):
             raise Conflict("it lies in a folder that belongs to git or evolver")
+        if path.name.lower() == NAME:
+            raise Conflict("it would set evolver's own budget and limits")
         return path
 
 

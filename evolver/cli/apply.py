@@ -16,17 +16,21 @@ if TYPE_CHECKING:
 @click.option("--branch", metavar="NAME", help="Commit on this new branch, and leave the work tree alone.")
 @click.option("--undo", is_flag=True, help="Take back the last apply.")
 @click.option("--dry-run", is_flag=True, help="Show the patch, and change nothing.")
+@click.option("--anyway", is_flag=True, help="Take a version that was found worse, or that failed a check.")
 @json_flag
-def command(version: str | None, branch: str | None, undo: bool, dry_run: bool, as_json: bool) -> None:
+def command(
+    version: str | None, branch: str | None, undo: bool, dry_run: bool, anyway: bool, as_json: bool
+) -> None:
     """Write VERSION, by default the best, into your own files.
 
-    Where only an earlier step of a saving is proven, that is the default.
+    Where only an earlier step of a saving is proven, that is the default. A version that scored below
+    the baseline on the test tasks, or failed a check, is refused.
 
     Edits that you have made since `init` or `update` are merged. Where they clash, nothing is changed.
     """
     from evolver import api
 
-    applied = api.apply(version, branch=branch, undo=undo, dry_run=dry_run)
+    applied = api.apply(version, branch=branch, undo=undo, dry_run=dry_run, anyway=anyway)
     if as_json:
         terminal.print_json(applied)
     else:

@@ -1,14 +1,18 @@
 """`evolver certify`."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
+from evolver import state
 from evolver.cli import summary, terminal
 from evolver.cli.flags import given, run_flags, subcommand
 from evolver.cli.progress import show_progress
+from evolver.conditions.objections import objection_to
 from evolver.types.history import Certificate
+from evolver.workspace.opening import open_workspace
 
 
 @subcommand("certify", "certify --budget 3")
@@ -28,15 +32,23 @@ def command(version: str | None, progress: str, as_json: bool, **options: Any) -
         terminal.print_json(certificate)
     else:
         summary.show_certificate(certificate)
-        terminal.next_step(_advice(certificate))
+        terminal.next_step(_advice(certificate, _objection(certificate.version)))
     sys.exit(0 if certificate.proven else 1)
 
 
-def _advice(certificate: Certificate) -> str:
-    if certificate.proven:
-        return f"`evolver report` explains it, and `evolver apply {certificate.version}` takes it."
+def _objection(version: str) -> str | None:
+    workspace = open_workspace(Path.cwd())
+    history = workspace.history()
+    return objection_to(workspace, history, state.find(history, version))
+
+
+def _advice(certificate: Certificate, objection: str | None) -> str:
     if "`evolver certify`" in certificate.statement:
         return "mend the cause, then run `evolver certify` again."
+    if objection:
+        return f"keep your own code. {objection} `evolver evolve` looks for a better version."
+    if certificate.proven:
+        return f"`evolver report` explains it, and `evolver apply {certificate.version}` takes it."
     if certificate.objective:
         more = "more test tasks show a smaller loss."
         if certificate.tasks_needed:

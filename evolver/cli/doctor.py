@@ -11,6 +11,8 @@ from evolver.cli import terminal
 from evolver.cli.flags import budget_flag, given, json_flag, sandbox_flag, subcommand
 from evolver.cli.progress import show_progress
 from evolver.errors import InputError
+from evolver.settings_file import settings_folder
+from evolver.workspace.run_options import with_budget
 
 if TYPE_CHECKING:
     from evolver.doctor.report import Checkup
@@ -62,8 +64,10 @@ def command(
         return _list(names, as_json=as_json)
     from evolver.doctor.examine import examine
 
-    run_flags = given({"sandbox": how["sandbox"], "budget_usd": how["budget"]})
     with show_progress("default") as on_event:
+        if how["live"]:
+            how = with_budget(how, settings_folder(Path.cwd()), on_event)
+        run_flags = given({"sandbox": how["sandbox"], "budget_usd": how["budget"]})
         checkup = examine(names, run_flags, on_event, live=how["live"], model=how["model"], jobs=how["jobs"])
     document = {"ok": checkup.ok, **checkup.model_dump()}
     if report:

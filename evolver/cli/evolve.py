@@ -120,6 +120,4 @@ def _show_forecast(forecast: "Forecast") -> None:
     terminal.say(f"  time       {terminal.duration(seconds.low)} to {terminal.duration(seconds.high)}")
     for note in forecast.notes:
         terminal.say(note)
-    terminal.next_step(
-        "nothing was spent. Leave out --dry-run to start, and add --budget USD for a hard cap."
-    )
+    terminal.next_step("nothing was spent. Leave out --dry-run to start. --budget USD sets a hard cap.")

@@ -42,7 +42,10 @@ sandbox_flag = option(
     help="Without Landlock, auto warns and goes on, and require refuses.",
 )
 budget_flag = option(
-    "--budget", type=click.FloatRange(min=0), metavar="USD", help="A hard cap on this command's model calls."
+    "--budget",
+    type=click.FloatRange(min=0),
+    metavar="USD",
+    help="A hard cap on this command's model calls. Default: evolver.toml's.",
 )
 price_flag = option(
     "--price",

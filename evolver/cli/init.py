@@ -106,5 +106,5 @@ def _show_preview(preview: "Preview") -> None:
         "Without --repeats, some search tasks run once more to check for noise."
     )
     terminal.next_step(
-        "nothing was run or written. Leave out --dry-run to start, and add --budget USD for a hard cap."
+        "nothing was run or written. Leave out --dry-run to start. --budget USD sets a hard cap."
     )

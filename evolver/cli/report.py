@@ -21,12 +21,11 @@ from evolver.cli.flags import json_flag, subcommand
 @json_flag
 def command(output: Path | None, reveal: bool, as_json: bool) -> None:
     """Write one HTML file that needs no network, or the body of a pull request."""
-    from evolver.reports.writing import write_report
-    from evolver.workspace.opening import open_workspace
+    from evolver import api
 
-    workspace = open_workspace(Path.cwd())
-    path = write_report(workspace, output, reveal=reveal)
-    revealed = reveal and workspace.is_split
+    path = api.report(output, reveal=reveal)
+    status = api.status()
+    revealed = reveal and bool(status.splits["validation"] or status.splits["test"])
     if revealed:
         terminal.warn(
             "This report shows held-out tasks. Keep it from proposers. Later certificates will mention it."
@@ -35,5 +34,8 @@ def command(output: Path | None, reveal: bool, as_json: bool) -> None:
         terminal.print_json({"path": str(path), "revealed": revealed})
     else:
         terminal.say(f"Wrote {os.path.relpath(path) if Path.cwd() in path.parents else path}")
+        if status.objection:
+            terminal.next_step(f"read it, and keep your own code. {status.objection}")
+            return
         use = "paste it into the pull request" if path.suffix.lower() == ".md" else "open it in a browser"
         terminal.next_step(f"{use}. `evolver apply --branch NAME` commits the change.")

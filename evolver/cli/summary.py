@@ -129,6 +129,8 @@ def show_result(status: Status) -> None:
         show_certificate(status.certificate)
     if not (status.certificate and status.certificate.caveats):
         show_caveats(status.caveats)
+    if status.objection:
+        say(f"{status.objection} `apply` refuses it without --anyway.", color="yellow")
     if others := [f"{one.version} ({_standing(one)})" for one in reversed(status.other_certificates)]:
         say(f"Other certificates: {listed(others)}.")
 
@@ -153,7 +155,7 @@ def advice(status: Status) -> str:
     if status.running:
         return "`evolver status` again, to follow it."
     if status.stop_reason == "budget":
-        return "`evolver evolve` with a new cap goes on where this stopped."
+        return "`evolver evolve` goes on where this stopped, and --budget USD gives it another cap."
     if status.pending or status.stop_reason in ("interrupted", "error"):
         return "`evolver evolve` goes on where it stopped."
     if state.is_behind_baseline(status.history):
@@ -165,6 +167,8 @@ def advice(status: Status) -> str:
         return f"{tried}`evolver evolve` tries to beat the baseline."
     if status.splits["test"] and (not status.certificate or status.certificate.outdated):
         return f"`evolver certify` tests {status.best.version} on the test tasks."
+    if status.objection:
+        return "keep your own code. `evolver evolve` looks for a better version."
     if status.certificate and status.certificate.proven and status.certificate.version != status.best.version:
         return f"`evolver report` explains {status.certificate.version}, and `evolver apply` takes it."
     return "`evolver diff` shows the change, `evolver report` explains it, and `evolver apply` takes it."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from evolver import state
 from evolver.conditions.certificates import caveats_of, changes_since, leading_version, other_certificates
 from evolver.conditions.changes import describe
+from evolver.conditions.objections import objection_to
 from evolver.reports.user_edits import edited_sources
 from evolver.types.base import Frozen
 from evolver.types.calls import Role, add_costs
@@ -48,6 +49,8 @@ class Status(Summary):
     other_certificates: tuple[Certificate, ...] = ()
     caveats: tuple[str, ...] = ()
     """Doubts about the best version's result, with or without a certificate."""
+    objection: str | None = None
+    """Why `apply` would refuse the version that it takes by default."""
     warnings: tuple[str, ...]
 
 
@@ -79,6 +82,7 @@ def read_status(workspace: Workspace, history: Sequence[Version]) -> Status:
         certificate=certificate,
         other_certificates=tuple(other_certificates(workspace, leader.version)),
         caveats=tuple(caveats_of(leader, certificate, workspace)),
+        objection=objection_to(workspace, history, leader),
         warnings=(
             *_lost_lead(history),
             *_clash(workspace, best),

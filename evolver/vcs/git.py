@@ -97,6 +97,13 @@ def is_repository(folder: Path) -> bool:
     return os.path.isfile(entry) or os.path.lexists(entry / "HEAD")
 
 
+def is_linked_worktree(folder: Path) -> bool:
+    """Whether `git worktree add` made it for a repository above it."""
+    store = _pointed_to(folder / ".git", prefix="gitdir:")
+    common = store and _pointed_to(store / "commondir")
+    return common is not None and common in git_dirs(folder.parent)
+
+
 def work_tree(path: Path) -> Path | None:
     """The top of the repository that holds `path`."""
     start = path.resolve()

@@ -138,7 +138,7 @@ def test_a_guard_with_a_built_in_scorer_is_refused_before_the_baseline_is_paid_f
 
 @pytest.mark.parametrize("options", [{"guards": ["toxic"]}, {"checks": {"toxic": {"kind": "metric"}}}])
 def test_a_guard_without_a_direction_stops_and_shows_both_forms(rated, options):
-    with pytest.raises(InputError, match='(?s)"toxic>=baseline".*"toxic<=baseline"'):
+    with pytest.raises(InputError, match=r'(?s)"toxic>=baseline".*"toxic<=baseline"'):
         rated.init(10, **options)
     assert not rated.runs
 
