@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evolver.errors import InputError
-from evolver.vcs.git import ignored_paths, is_repository
+from evolver.vcs.git import ignored_paths, is_linked_worktree, is_repository
 from evolver.wording import listed
 from evolver.workspace.programs import RESERVED
 
@@ -93,6 +93,8 @@ class FileFilter:
             return "secrets"
         if path.name == "node_modules" or any(os.path.exists(path / n) for n in ("pyvenv.cfg", "conda-meta")):
             return "installed packages, which the harness uses where they are"
+        if is_linked_worktree(path):
+            return "other git worktrees"
         if path.parent == self.root and path.name in RESERVED:
             return "names that evolver reserves for its evidence"
         if self._exclude and self._exclude.match_file(_git_name(path, self.root)):

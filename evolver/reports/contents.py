@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evolver import state
 from evolver.conditions.certificates import caveats_of, leading_version, other_certificates
+from evolver.conditions.objections import objection_to
 from evolver.reports.figures import Figures, side_by_side
 from evolver.reports.flips import Flip, read_flips
 from evolver.reports.user_edits import own_edits
@@ -229,6 +230,8 @@ def _without_certificate(workspace: Workspace, history: list[Version]) -> str:
 
 def _caveats(workspace: Workspace, best: Version, certificate: Certificate | None) -> list[str]:
     found = caveats_of(best, certificate, workspace)
+    if objection := objection_to(workspace, workspace.history(), best):
+        found.insert(0, f"Do not merge this. {objection}")
     if not certificate and not best.confined:
         found.append("It ran unconfined, so nothing kept the harness or the proposer from the answers.")
     if not certificate and workspace.looks().revealed:

@@ -10,7 +10,7 @@ from evolver import state
 from evolver.conditions.read_paths import fingerprint
 from evolver.errors import InputError
 from evolver.flag_text import from_flags
-from evolver.settings_file import NAME, lasting_settings, read_settings
+from evolver.settings_file import NAME, waiting_settings
 from evolver.types.history import BASELINE, Version
 from evolver.wording import listed
 from evolver.workspace.folder import Workspace
@@ -49,10 +49,8 @@ def _tasks_and_scorer(workspace: Workspace) -> Iterator[str]:
 
 
 def _settings(workspace: Workspace) -> list[str]:
-    if not (workspace.project / NAME).is_file():
-        return []
     with contextlib.suppress(InputError, OSError):  # `update` names the mistake
-        if lasting_settings(read_settings(workspace.project)) == workspace.origin.settings:
+        if not waiting_settings(workspace.project, workspace.origin.settings):
             return []
     return [NAME]
 

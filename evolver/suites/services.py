@@ -9,10 +9,12 @@ from evolver.config import SandboxMode, parse_config
 from evolver.options import Place, to_settings
 from evolver.runtime.environment import find_env_files, read_environment
 from evolver.runtime.services import Services, open_services
+from evolver.settings_file import settings_folder
 from evolver.suites.field_types import check_keys
 from evolver.suites.schema import Concurrency
 from evolver.suites.validation import Location, Mistake, validate
 from evolver.types.events import Listener
+from evolver.workspace.run_options import with_budget
 
 
 class SuiteOptions(TypedDict, total=False):
@@ -34,7 +36,8 @@ def open_suite_services(
     except Mistake as mistake:
         raise Location("options").at(mistake.key or "").error(mistake.problem, mistake.hint) from None
     read = [str(Path(path).absolute()) for path in options.get("read", ())]
-    config = parse_config("options", to_settings(options), {"harness": {"read": read}})
+    capped = with_budget(options, settings_folder(Path.cwd()), listener)
+    config = parse_config("options", to_settings(capped), {"harness": {"read": read}})
     env_files = find_env_files(Path.cwd())
     if folder:
         env_files += [file for file in find_env_files(folder.resolve()) if file not in env_files]
