@@ -29,6 +29,7 @@ from evolver.suites.agent.scenario import (
     own_time,
     request_for,
 )
+from evolver.suites.agent.working_copy import as_if_in, in_a_copy
 from evolver.suites.loading import Case, MatrixCell, Suite, load_suite
 from evolver.suites.otlp import trace_name, trace_of
 from evolver.suites.pass_rates import fingerprint, tally_cell
@@ -203,7 +204,9 @@ def _run_one(services: Services, plan: RunPlan, pending: _PendingRepetition) -> 
     scenario = plan.suite.scenario(pending.case, pending.cell)
     request = request_for(scenario, Path.cwd(), services.environ, confined=services.sandbox.confined)
     request = replace(request, budget_share=1 / plan.max_concurrent)
-    found, metering = services.agents.metered(scenario.agent, request)
+    with in_a_copy(request, services.sandbox) as moved:
+        found, metering = services.agents.metered(scenario.agent, moved)
+    found = as_if_in(request.cwd, moved.cwd, found)
     # The suite's own `env` may hold secrets too.
     mask = Mask.of({**services.environ, **env_of(scenario, services.environ)})
     trajectory = Trajectory.model_validate(mask.value(own_time(found, metering).model_dump()))

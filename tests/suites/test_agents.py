@@ -108,9 +108,10 @@ def test_codex_s_read_only_mode_still_holds_inside_evolver_s_sandbox(tmp_path):
         matrix=matrix,
         defaultConfig={"model": "gpt-5"},
     )
-    with ScriptedServer(script("codex", Run("echo ran; echo once >> made.txt"))) as server:
+    with ScriptedServer(script("codex", Run("echo ran; echo once >> made.txt; cat made.txt"))) as server:
         evolver(tmp_path, "suite", "run", ".", env=agent_env("codex", server))
-    assert (tmp_path / "made.txt").read_text() == "once\n"
+    results = [result for asked in server.asked for result in asked.tool_results]
+    assert sorted("once" in result for result in results) == [False, True]
 
 
 def test_root_gets_the_nearest_mode_that_claude_code_allows_it(tmp_path, monkeypatch):

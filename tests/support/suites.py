@@ -60,11 +60,11 @@ def case(prompt, *assertions, id="one", **fields):
 
 
 def stand_in(folder, **options):
-    """A config whose agent is the stand-in."""
+    """A config whose agent is the stand-in. Its runs count themselves in `folder`."""
     program = folder / "agent"
     program.write_text(f"#!{sys.executable} -S\n{STAND_IN}")
     program.chmod(0o755)
-    return {"claudeCode": {"binary": "./agent", **options}}
+    return {"claudeCode": {"binary": "./agent", "addDirs": ["."], **options}}
 
 
 def stored_report(folder, cases, name="report.json"):
