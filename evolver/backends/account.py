@@ -8,7 +8,8 @@ from evolver.sandbox.box import Finished
 from evolver.types.agents import AgentStop, Trajectory
 from evolver.types.calls import Metering, Refusal
 
-_ENDINGS = {"interrupted": "It was interrupted.", "max_turns": OUT_OF_TURNS}
+BUDGET_SPENT = "The budget is spent."
+_ENDINGS = {"interrupted": "It was interrupted.", "max_turns": OUT_OF_TURNS, "budget": BUDGET_SPENT}
 
 
 def stop_of(

@@ -179,4 +179,4 @@ class KeepsRecords(Protocol):
     """Optional: an agent that writes more about its spend than its events say."""
 
     def read_records(self, home: Path, transcript: Transcript) -> None:
-        """Called once it has ended, with its scratch home."""
+        """Called with its scratch home once it has ended, and under a budget also while it runs."""

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import tomlkit
@@ -20,6 +21,7 @@ from evolver.backends.user_config import (
     server_entry,
     table,
 )
+from evolver.sandbox.files import read_plain
 from evolver.types.base import Json
 
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")
@@ -29,6 +31,7 @@ _PATH = r'\x00"file_path":"'
 """Where a path starts in the JSON that a policy's pattern is matched against."""
 _WRITING = ("write_file", "replace")
 _READING = ("list_directory", "read_file", "grep_search", "glob")
+_CHAT_BYTES = 200 << 20
 
 
 class GeminiCli:
@@ -136,6 +139,18 @@ class GeminiCli:
             case {"type": "result"}:
                 _read_result(event, transcript)
 
+    def read_records(self, home: Path, transcript: Transcript) -> None:
+        """Its events give one total, at the end. Its chats list each reply, some more than once."""
+        replies: dict[str, tuple[str | None, Spend]] = {}
+        for file in sorted(home.glob(".gemini/tmp/*/chats/**/*.jsonl")):
+            for line in (read_plain(file, _CHAT_BYTES) or b"").splitlines():
+                with suppress(ValueError, TypeError, LookupError, RecursionError):
+                    record = json.loads(line)
+                    used = record["tokens"]
+                    spend = _spend(used["input"], used["cached"], used["output"], used["total"])
+                    replies[record["id"]] = (str(record["model"]), spend)
+        transcript.requests += replies.values()
+
     def edit_call(self, path: Path, text: str) -> tuple[str, Json]:
         return "write_file", {"file_path": str(path), "content": text}
 
@@ -213,10 +228,12 @@ def _read_result(event: Json, transcript: Transcript) -> None:
     elif transcript.stop is None:
         transcript.end("done", reason="end_turn")
     transcript.spend = {
-        model: Spend(  # Thinking is paid for as output, and shows only in the total.
-            input_tokens=used["input_tokens"],
-            cached_tokens=used.get("cached") or 0,
-            output_tokens=max(used["output_tokens"], used["total_tokens"] - used["input_tokens"]),
-        )
+        model: _spend(used["input_tokens"], used.get("cached"), used["output_tokens"], used["total_tokens"])
         for model, used in event["stats"]["models"].items()
     }
+
+
+def _spend(input_tokens: int, cached: int | None, output_tokens: int, total: int) -> Spend:
+    """Thinking is paid for as output, and shows only in the total."""
+    output_tokens = max(output_tokens, total - input_tokens)
+    return Spend(input_tokens=input_tokens, cached_tokens=cached or 0, output_tokens=output_tokens)

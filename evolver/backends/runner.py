@@ -1,12 +1,15 @@
 """Runs any agent in the same way: confined, with a scratch home, and within the budget."""
 
+import copy
 import itertools
+import math
 import os
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from evolver.backends.account import model_of, stop_of
+from evolver.backends.account import BUDGET_SPENT, model_of, stop_of
 from evolver.backends.agent import (
     Agent,
     ChoosesModel,
@@ -51,6 +54,8 @@ class AgentRunner:
         self._environ = environ
         self._chosen: dict[tuple[str, str | None], set[str | None]] = {}
         """By agent and the model asked for, the models that its last run past the gateway used."""
+        self._running_usd: dict[Path, float] = {}
+        """By scratch home, what each run past the gateway has cost so far. It is charged when it ends."""
 
     def problem(self, agent: str) -> str | None:
         """Why the agent cannot run, with the fix. It costs nothing."""
@@ -82,13 +87,15 @@ class AgentRunner:
         if left is None:
             return None
         if left <= 0:
-            raise _CannotStart("budget", "The budget is spent.")
-        if driver.declared.get("cost_tracking") != "SUPPORTED":
-            self._require_prices(name, driver, model)
+            raise _CannotStart("budget", BUDGET_SPENT)
+        if refusal := self._missing_price(name, driver, model):
+            raise _CannotStart("budget", refusal.message, refusal)
         return left * request.budget_share
 
-    def _require_prices(self, name: str, driver: Agent, asked: str | None) -> None:
+    def _missing_price(self, name: str, driver: Agent, asked: str | None) -> Refusal | None:
         """Where the agent chooses, only a first run shows which prices are needed."""
+        if _reports_dollars(driver):
+            return None
         models = {asked}
         if isinstance(driver, ChoosesModel) and asked in (None, *driver.model_aliases):
             models = self._chosen.get((name, asked), set())
@@ -98,7 +105,23 @@ class AgentRunner:
                     f"{name} reports only tokens, so a budget needs a model with a known price. "
                     f"Name one with --proposer-model, or give --price {model or 'MODEL'}=IN/OUT."
                 )
-                raise _CannotStart("budget", why, Refusal(kind="price", message=why))
+                return Refusal(kind="price", message=why)
+        return None
+
+    def _is_at_cap(self, driver: Agent, setting: Setting, transcript: Transcript) -> bool:
+        """Says whether the runs past the gateway, this one priced anew, have spent what is left."""
+        left = self._gateway.budget.left()
+        if left is None or setting.login.keys:
+            return False
+        so_far = copy.copy(transcript)  # Another thread writes to the original.
+        so_far.spend, so_far.requests = dict(transcript.spend), list(transcript.requests)
+        if isinstance(driver, KeepsRecords):
+            driver.read_records(setting.home, so_far)
+        usage = own_usage(so_far, setting.model, self._gateway.prices)
+        if usage.cost_usd is None and usage.input_tokens and not _reports_dollars(driver):
+            return True  # No cap can hold for a model without a price.
+        self._running_usd[setting.home] = usage.cost_usd or 0.0
+        return math.fsum(self._running_usd.copy().values()) >= left
 
     def _charge(self, name: str, request: Request, setting: Setting, transcript: Transcript) -> Usage:
         """For a run that did not pass the gateway."""
@@ -126,7 +149,7 @@ class AgentRunner:
     ) -> tuple[Trajectory, Metering]:
         launch = driver.launch(request, setting)
         home = Home(setting.home, setting.login, launch, request.mailbox)
-        follower = Follower(driver, request, home)
+        follower = Follower(driver, request, home, partial(self._is_at_cap, driver, setting))
         transcript = follower.transcript
         try:
             with self._sandbox.start(self._command(request, setting, launch, home, ticket)) as process:
@@ -138,8 +161,13 @@ class AgentRunner:
             else:
                 if isinstance(driver, KeepsRecords):
                     driver.read_records(setting.home, transcript)
+                self._running_usd.pop(setting.home, None)
                 usage = self._charge(name, request, setting, transcript)
         stop, error = stop_of(transcript, finished, follower.ended_for, metering)
+        if follower.ended_for == "budget":
+            spent = Refusal(kind="budget", message=BUDGET_SPENT)
+            refusal = self._missing_price(name, driver, setting.model) or spent
+            error, metering = refusal.message, metering.model_copy(update={"refusal": refusal})
         turns = transcript.turns()
         return Trajectory(
             agent=name,
@@ -188,6 +216,10 @@ class AgentRunner:
         """What a program, or a script given to one, needs to read."""
         needed = map(Path, self._sandbox.installs.needed_by(shutil.which(word, path=path) or word, path))
         return [each for each in needed if not any(map(each.is_relative_to, self._sandbox.hidden))]
+
+
+def _reports_dollars(driver: Agent) -> bool:
+    return driver.declared.get("cost_tracking") == "SUPPORTED"
 
 
 def _find(name: str, driver: Agent, request: Request, environ: Mapping[str, str]) -> tuple[str, Login]:

@@ -1,9 +1,11 @@
 """Follows an agent's events to their end, and ends an agent that will not stop."""
 
 import contextlib
+import itertools
 import re
 import threading
 import time
+from collections.abc import Callable
 
 from pydantic_core import from_json
 
@@ -18,6 +20,8 @@ GRACE_SEC = 3.0
 """How long an agent may take to exit after its final event."""
 INTERRUPT_GRACE_SEC = 10.0
 TICK_SEC = 0.1
+_TICKS_PER_BILL = 5
+"""Pricing a run reads all its records, so it is not done at every tick."""
 
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
@@ -31,15 +35,18 @@ def read_line(agent: Agent, line: bytes, transcript: Transcript) -> None:
 
 
 class Follower:
-    """One thread reads events, while another watches the clock and the login."""
+    """One thread reads events, while another watches the clock, the login and the bill."""
 
-    def __init__(self, agent: Agent, request: Request, home: Home) -> None:
+    def __init__(
+        self, agent: Agent, request: Request, home: Home, is_at_cap: Callable[[Transcript], bool]
+    ) -> None:
         self.transcript = Transcript()
         self.ended_for: AgentStop | None = None
         """Why evolver ended the agent, if it did."""
         self._agent = agent
         self._request = request
         self._home = home
+        self._is_at_cap = is_at_cap
         self._over = threading.Event()
 
     def follow(self, process: Process, mask: Mask) -> Finished:
@@ -64,12 +71,20 @@ class Follower:
         """Not every CLI has a limit of its own."""
         return self._request.max_turns is not None and self.transcript.replies > self._request.max_turns
 
+    def _reason_to_end(self, tick: int) -> AgentStop | None:
+        if self._request.interrupt and self._request.interrupt.is_set():
+            return "interrupted"
+        if tick % _TICKS_PER_BILL == 0 and self._is_at_cap(self.transcript):
+            return "budget"
+        return None
+
     def _watch(self, process: Process) -> None:
-        interrupt, last_alive = self._request.interrupt, time.monotonic()
+        last_alive, ticks = time.monotonic(), itertools.count(1)
         while not self._over.wait(TICK_SEC):
             self._home.sync_login()
-            if interrupt and interrupt.is_set() and not (self.ended_for or self.transcript.stop):
-                self.ended_for = "interrupted"
+            reason = self._reason_to_end(next(ticks))
+            if reason and not (self.ended_for or self.transcript.stop):
+                self.ended_for = reason
                 process.interrupt()
             grace = INTERRUPT_GRACE_SEC if self.ended_for else GRACE_SEC
             if not (self.ended_for or self.transcript.stop):

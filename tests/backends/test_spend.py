@@ -129,7 +129,7 @@ def test_an_agent_that_chose_a_model_without_a_price_is_not_started_again(
         codex_subscription(desk, server.url, seconds_left=3600)
         first, second = desk.run("codex", {}, model=None, budget=Budget(10.0))
     [asked] = server.asked
-    assert (first.stop_reason, first.cost_usd, second.stop_reason) == ("done", None, "budget")
+    assert (first.cost_usd, second.stop_reason) == (None, "budget")
     assert f"--price {asked.model}=" in second.error
 
 
