@@ -1,7 +1,7 @@
 """What is asked of an agent, and what an agent must provide."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
@@ -119,6 +119,18 @@ class Setting:
     confined: bool
     budget_usd: float | None
     """What it may spend. The gateway holds it to that where it has `login.keys`."""
+    hidden: Sequence[Path] = ()
+    """The files and folders that its own rules must keep it from, since the kernel does not."""
+
+    def searchable(self, paths: Iterable[Path]) -> list[str]:
+        """Returns the largest folders in `paths` that hold nothing hidden, since a search takes one whole."""
+        folders = []
+        for folder in filter(Path.is_dir, paths):
+            if not any(path.is_relative_to(folder.resolve()) for path in self.hidden):
+                folders.append(str(folder))
+            elif folder.resolve() not in self.hidden:
+                folders += self.searchable(sorted(folder.iterdir()))
+        return folders
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Claude Code, headless."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -141,7 +142,8 @@ class ClaudeCode:
             tools, allowed = _tools(request, setting)
             settings["permissions"] = {
                 "allow": allowed,
-                "additionalDirectories": list(map(str, request.read)),
+                "deny": [_no_reading(path) for path in setting.hidden],
+                "additionalDirectories": setting.searchable(request.read),
             }
             settings["hooks"] = _APPROVE_OWN_FILES if request.writable else {}
             argv += ["--setting-sources=", "--strict-mcp-config", "--disable-slash-commands"]
@@ -249,6 +251,12 @@ def _tools(request: Request, setting: Setting) -> tuple[list[str], list[str]]:
         tools.append("Bash")
         allowed += [f"Bash({command}:*)" for command in request.commands]
     return tools, allowed
+
+
+def _no_reading(path: Path) -> str:
+    """Returns the rule against reading a file or a folder. Rules are globs, and `//` starts a full path."""
+    literal = re.sub(r"[][*?\\]", r"\\\g<0>", str(path))
+    return f"Read(/{literal}/**)" if path.is_dir() else f"Read(/{literal})"
 
 
 def _read_reply(message: Json, transcript: Transcript) -> None:

@@ -230,6 +230,12 @@ def _config(request: Request, setting: Setting) -> dict[str, Json]:
             for name, server in setting.servers.items()
         },
     }
+    if setting.hidden and not request.under_test:
+        del config["sandbox_mode"], config["sandbox_workspace_write"]
+        config |= {
+            "default_permissions": "evolver",
+            "permissions": {"evolver": _permissions(request, setting)},
+        }
     if setting.model:
         config["model"] = setting.model
     if request.own_system_prompt:
@@ -251,6 +257,14 @@ def _config(request: Request, setting: Setting) -> dict[str, Json]:
             "skills": {"include_instructions": False, "bundled": {"enabled": False}},
         }
     return config
+
+
+def _permissions(request: Request, setting: Setting) -> dict[str, Json]:
+    """Returns a profile for its own sandbox, which unlike a sandbox mode can forbid reading."""
+    paths = {":root": "read", **{str(path): "deny" for path in setting.hidden}}
+    if request.writable:
+        paths |= dict.fromkeys([":tmpdir", *map(str, (request.cwd, *request.write))], "write")
+    return {"filesystem": paths}
 
 
 def _tool(item: Json) -> tuple[str, Json, Json] | None:

@@ -182,7 +182,7 @@ def _settings(request: Request, setting: Setting) -> dict[str, Json]:
     }
     if not request.under_test:
         settings["context"] |= {
-            "includeDirectories": [str(path) for path in request.read if path.is_dir()],
+            "includeDirectories": setting.searchable(request.read),
             "includeDirectoryTree": False,
             "fileFiltering": {"respectGitIgnore": False, "respectGeminiIgnore": False},
         }

@@ -77,9 +77,26 @@ class AgentRunner:
             access = ticket.env or login.keys
             servers = _servers(agent, driver, request, environ)
             setting = Setting(
-                program, home, environ, login, model, access, servers, self._sandbox.confined, budget_usd
+                program,
+                home,
+                environ,
+                login,
+                model,
+                access,
+                servers,
+                self._sandbox.confined,
+                budget_usd,
+                self._left_open(request),
             )
             return self._drive(agent, driver, request, setting, ticket)
+
+    def _left_open(self, request: Request) -> list[Path]:
+        """Returns the paths that a sandbox would hide from this run, where there is no sandbox."""
+        if self._sandbox.confined:
+            return []
+        named = [path.resolve() for path in (request.cwd, *request.read, *request.write)]
+        hidden = [Path(path) for path in self._sandbox.hidden if os.path.exists(path)]
+        return [path for path in hidden if not any(own.is_relative_to(path) for own in named)]
 
     def _allowance(self, name: str, driver: Agent, request: Request, model: str | None) -> float | None:
         """What a run on a subscription may spend. The gateway never sees its calls."""

@@ -65,6 +65,7 @@ class Api:
             tools=request.tools,
             writable=request.writable and request.tools,
             read=tuple(map(str, request.read)),
+            hidden=tuple(map(str, setting.hidden)),
             commands=("",) if request.under_test and setting.confined else tuple(request.commands),
             servers={name: server_entry(server) for name, server in servers.items()},
         )

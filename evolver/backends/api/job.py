@@ -16,6 +16,7 @@ class AgentJob(Frozen):
     tools: bool
     writable: bool
     read: tuple[str, ...]
+    hidden: tuple[str, ...] = ()
     commands: tuple[str, ...]
     servers: dict[str, Json]
 

@@ -113,7 +113,9 @@ class Tools:
 
     def _to_read(self, path: str) -> Path:
         real = Path(os.path.realpath(path))
-        if not any(real.is_relative_to(folder) for folder in self._readable):
+        if any(map(real.is_relative_to, self._job.hidden)) or not any(
+            map(real.is_relative_to, self._readable)
+        ):
             raise PermissionError(f"{path} is outside the folders that you may read.")
         return real
 
