@@ -44,7 +44,7 @@ def initialise(
         check_harness_options(project, harness, options)
         seen = read_earlier_tasks(earlier, on_event) if earlier else []
         looks = _looks_so_far(earlier, on_event)
-        inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event)
+        inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event, is_new=True)
         to_save = text_to_save(draft, inputs) if save else None
         with locked(draft, "init"), _removed_if_refused(draft):
             _lay_out(draft, inputs, earlier)

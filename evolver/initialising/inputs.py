@@ -10,10 +10,11 @@ from evolver.checks.guards import guard_settings
 from evolver.config import NEW_PROJECT, Config, Route, parse_config
 from evolver.initialising.build_settings import writable_settings
 from evolver.initialising.doubts import check_fields, check_files
+from evolver.initialising.exposed import find_exposed
 from evolver.initialising.origin import lasting_options, origin_of
 from evolver.initialising.sources import HarnessFinder, Sources, read_harness, read_sources
 from evolver.initialising.task_files import check_task_files
-from evolver.initialising.tasks import tell_splits
+from evolver.initialising.tasks import split_sizes, tell_splits
 from evolver.intake.harness import HarnessSource
 from evolver.intake.stack import detect_stack
 from evolver.options import InitOptions, to_settings
@@ -24,6 +25,7 @@ from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.near_duplicates import split_caveats
 from evolver.types.events import Listener, tell
 from evolver.types.tasks import Task
+from evolver.wording import counted
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Origin
 
@@ -53,9 +55,13 @@ def read_with_caveats(
     seen: Sequence[Task],
     on_event: Listener,
     find_harness: HarnessFinder = read_harness,
+    *,
+    is_new: bool = False,
 ) -> InitInputs:
-    """`read_inputs`, with the doubts that concern a search."""
+    """`read_inputs`, with the doubts that concern a search. `is_new` is for a project that `init` makes."""
     inputs = read_inputs(draft, harness, options, seen, on_event, find_harness)
+    if is_new:
+        inputs = _with_exposed_tasks_open(inputs, Path(options.get("tasks", "")).resolve(), on_event)
     tasks, files = inputs.tasks, inputs.harness.files
     tell_splits(inputs.origin.splits, on_event)
     caveats = [*split_caveats(tasks), *check_files(files, inputs.scorer_files, tasks, on_event)]
@@ -65,6 +71,23 @@ def read_with_caveats(
     if "config.json" in files:
         tell(on_event, (), space_warnings(files["config.json"]))
     return replace(inputs, origin=inputs.origin.model_copy(update={"caveats": tuple(caveats)}))
+
+
+def _with_exposed_tasks_open(inputs: InitInputs, source: Path, on_event: Listener) -> InitInputs:
+    """Makes search tasks of those that a proposer could read. No other task changes its split."""
+    readable = inputs.scorer_files | inputs.harness.files
+    folder = source if source.is_dir() else source.parent
+    exposed = find_exposed(inputs.tasks, readable, inputs.task_files, folder)
+    if not exposed:
+        return inputs
+    count = counted(len(exposed), "held-out task")
+    tell(on_event, [], [f"Files that proposers read give away {count}, now among the search tasks."])
+    tasks = [
+        task.model_copy(update={"split": "search"}) if task.id in exposed else task for task in inputs.tasks
+    ]
+    return replace(
+        inputs, tasks=tasks, origin=inputs.origin.model_copy(update={"splits": split_sizes(tasks)})
+    )
 
 
 def read_inputs(

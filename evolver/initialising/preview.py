@@ -49,7 +49,7 @@ def preview(project: Path, harness: Path | None, options: InitOptions, on_event:
         if not options.get("force"):
             tell(on_event, [f"{FOLDER}/ already holds a history. This is what --force would do."])
     draft = Workspace(project / UNFINISHED)
-    inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event)
+    inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event, is_new=True)
     task = next(task for task in inputs.tasks if task.split == "search")
     settings, splits = inputs.config.eval, inputs.origin.splits
     runs = settings.repeats * sum(splits[split] for split in SEEN)

@@ -1,12 +1,12 @@
 """Takes in a version that was made elsewhere, in place of a proposal."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from evolver import state
 from evolver.errors import InputError
-from evolver.intake.leaks import find_leaks
+from evolver.intake.leaks import Leaks, find_leaks
 from evolver.intake.submitted import gather_submission
 from evolver.proposers.proposer import Assignment
 from evolver.runtime.services import Services
@@ -14,17 +14,18 @@ from evolver.search import drafts
 from evolver.state import History
 from evolver.types.base import now
 from evolver.types.history import BASELINE, SUBMITTED, Authorship, Objective
+from evolver.wording import listed
 from evolver.workspace.files import read_bytes
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import (
     PROPOSAL,
-    changed_files,
     digest_of,
     digest_path,
     lay_files,
     paths_of,
     read_program,
     read_proposal,
+    sha256,
 )
 from evolver.workspace.stored import Candidate
 
@@ -45,6 +46,7 @@ def take_submission(
             files = _with_entry(path, entry, workspace.version_dir(base), scratch)
         else:
             files = _folder_files(path, base, workspace, services)
+        leaks = _leaks(files, base, workspace)
         digest = digest_of(files)
         for waiting in workspace.pending():  # an interrupted `submit` of the same files
             if (waiting.proposer.name, waiting.first_digest) == (SUBMITTED, digest):
@@ -60,7 +62,7 @@ def take_submission(
     author = Authorship(name=SUBMITTED, cost_usd=None)
     candidate = drafts.new_candidate(assignment, author, now(), workspace, services.mask)
     history.keep(candidate)
-    for warning in _leak_warnings(candidate, workspace):
+    for warning in leaks.warnings(at_init=False):
         services.report.warning(f"In {version}: {warning}")
     return candidate
 
@@ -122,9 +124,16 @@ def _copies(folder: Path, workspace: Workspace) -> Iterator[Path]:
                 yield path
 
 
-def _leak_warnings(candidate: Candidate, workspace: Workspace) -> Sequence[str]:
-    program = read_program(workspace.version_dir(candidate.version))
-    parent = read_program(workspace.version_dir(candidate.parent))
-    new = {name: program.folder / name for name in changed_files(program, parent)}
+def _leaks(files: Mapping[str, Path], parent: str, workspace: Workspace) -> Leaks:
+    """Searches the files that differ from the parent's. Raises InputError for new held-out answers."""
+    old = paths_of(read_program(workspace.version_dir(parent)))
+    new = {name: path for name, path in files.items() if name not in old or sha256(path) != sha256(old[name])}
     held_out = [task for task in workspace.all_tasks if task.split != "search"]
-    return find_leaks(new, held_out).warnings(at_init=False)
+    leaks = find_leaks(new, held_out)
+    known = find_leaks({name: old[name] for name in leaks.held_out if name in old}, held_out).held_out
+    if fresh := [name for name in leaks.held_out if name not in known]:
+        raise InputError(
+            f"Answers to held-out tasks are in {listed(fresh)}, where proposers would read them.",
+            "Take them out. For examples, use the search tasks in .harness-evolver/eval/tasks/.",
+        )
+    return leaks

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from evolver import state
 from evolver.errors import InputError
+from evolver.initialising.exposed import A_FEW, exposed_tasks
 from evolver.initialising.inputs import InitInputs, read_with_caveats
 from evolver.initialising.sources import read_harness
 from evolver.intake.harness import HarnessSource
@@ -17,12 +18,10 @@ from evolver.tasks.near_duplicates import near_key
 from evolver.types.events import Event, Listener, tell
 from evolver.types.history import BASELINE
 from evolver.types.tasks import Task
-from evolver.updating.tasks import exposed_tasks, newly_quoted, quoted_by_any
+from evolver.updating.tasks import newly_quoted, quoted_by_any
 from evolver.wording import counted
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import paths_of, read_program
-
-_A_FEW = 5
 
 
 def read_again(
@@ -65,7 +64,7 @@ def _exposed(workspace: Workspace, inputs: InitInputs) -> list[Task]:
     baseline = paths_of(read_program(workspace.version_dir(BASELINE)))
     held_out = {task.id for task in inputs.tasks if task.split != "search"}
     quoted = newly_quoted(inputs.tasks, inputs.harness.files, baseline)
-    if len(quoted & held_out) > max(_A_FEW, len(held_out) / 2):
+    if len(quoted & held_out) > max(A_FEW, len(held_out) / 2):
         files = inputs.harness.files.items()
         name, copy = max(files, key=lambda file: len(newly_quoted(inputs.tasks, dict([file]), baseline)))
         raise InputError(

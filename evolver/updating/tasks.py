@@ -6,7 +6,6 @@ from pathlib import Path
 
 from evolver.selection.quotes import quoted_tasks, wholly_quoted
 from evolver.tasks.edits import find_edits
-from evolver.tasks.near_duplicates import tied_sets
 from evolver.types.history import TaskCounts
 from evolver.types.names import file_names
 from evolver.types.runs import Program
@@ -61,19 +60,6 @@ def quoted_by_any(tasks: Sequence[Task], programs: Iterable[Program]) -> set[str
         return set()
     files = {sha256(path): path for program in programs for path in paths_of(program).values()}
     return wholly_quoted(tasks, _text(list(files.values())))
-
-
-def exposed_tasks(tasks: Sequence[Task], quoted: set[str]) -> list[Task]:
-    """Those that are quoted or tied to one that is, as search tasks. Empty unless one of them is held out."""
-    exposed = [
-        tasks[place]
-        for places in tied_sets(tasks)
-        if any(tasks[place].id in quoted for place in places)
-        for place in places
-    ]
-    if all(task.split == "search" for task in exposed):
-        return []
-    return [task.model_copy(update={"split": "search"}) for task in exposed]
 
 
 def _text(files: Sequence[Path]) -> str:

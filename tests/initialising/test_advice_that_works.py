@@ -31,12 +31,13 @@ def test_a_column_of_file_names_is_suggested_as_such(tmp_path):
         dry_run(tmp_path, INVOICES, scorer="numeric")
 
 
-def test_held_out_files_among_the_harness_are_a_warning(tmp_path):
+def test_held_out_files_among_the_harness_are_refused(tmp_path):
     options = {"scorer": "numeric", "input_fields": ["file"], "expected_field": "total"}
 
-    _, warnings = dry_run(tmp_path, INVOICES, **options)
+    with pytest.raises(InputError, match="--file-field"):
+        dry_run(tmp_path, INVOICES, **options)
 
-    assert "where a proposer could read them" in warnings and "With --file-field file" in warnings
+    assert "With --file-field file" in dry_run(tmp_path, INVOICES, exclude=["in"], **options)[1]
     assert "name files" not in dry_run(tmp_path, INVOICES, file_fields=["file"], **options)[1]
 
 

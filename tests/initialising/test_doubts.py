@@ -85,13 +85,11 @@ def test_telling_ids_and_metadata_are_a_warning_and_a_caveat(loop):
         assert words in said and words in caveats(loop)
 
 
-def test_a_copy_of_the_answers_is_a_warning_and_a_caveat(loop):
+def test_a_copy_of_the_answers_in_the_scorer_is_refused(loop):
     tasks = rows(range(40))
     (loop.folder / "eval.py").write_text(f"KNOWN = {tasks}")
-    loop.scorer = FunctionScorer()
-    said = init(loop, tasks, f"known = {tasks}\noutput = 1", eval=loop.folder / "eval.py")
-    assert "harness.py holds answers" in said and "eval.py holds answers" in said
-    assert "harness's files (harness.py)" in caveats(loop) and "scorer's files (eval.py)" in caveats(loop)
+    with pytest.raises(evolver.EvolverError, match=r"16 held-out tasks in eval\.py"):
+        init(loop, tasks, eval=loop.folder / "eval.py")
 
 
 def test_near_duplicates_that_lie_apart_reach_the_certificate(loop):

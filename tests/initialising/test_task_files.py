@@ -139,7 +139,7 @@ def test_a_table_of_file_names_and_answers_counts_as_quoting(project):
     assert row.combined_score == 1.0 and row.verdict != "promoted" and "quote" in row.reason
 
 
-def test_a_copy_of_a_held_out_file_and_telling_names_are_caveats(project):
+def test_a_copy_of_a_held_out_file_opens_its_task_and_telling_names_are_a_caveat(project):
     kinds = [("ham", "spam")[n % 2] for n in range(30)]
     rows = "".join(
         f"m/{kind}-{n}.txt,{kind},{'train' if n < 3 else 'test'}\n" for n, kind in enumerate(kinds)
@@ -149,6 +149,8 @@ def test_a_copy_of_a_held_out_file_and_telling_names_are_caveats(project):
         project, {"tasks.csv": f"invoice,answer,split\n{rows}", "sample.txt": "Mail 9", "seen.txt": "Mail 0"}
     )
 
-    copies, names = init().caveats
+    status = init()
 
-    assert "(sample.txt)" in copies and "names of the tasks' files give the answers away" in names
+    assert status.splits["search"] == 4
+    [names] = status.caveats
+    assert "names of the tasks' files give the answers away" in names

@@ -14,10 +14,12 @@ def test_a_copy_of_the_project_does_not_bring_the_tasks_along(tmp_path):
     copy = shutil.copytree(project.folder, tmp_path / "copy")
     (copy / "harness.py").write_text(harness("True"))
     (copy / "more.jsonl").write_text(task_lines(31))
-    said = project.run("submit", copy).stderr
+    assert "held-out tasks are in more.jsonl" in project.run("submit", copy, code=2).stderr
+    assert not (project.root / "harnesses/v001").exists()
+    (copy / "more.jsonl").unlink()
+    project.run("submit", copy)
     stored = {path.name for path in (project.root / "harnesses/v001").iterdir()}
-    assert stored == {"harness.py", "more.jsonl", "proposal.md", "scores.json", "traces"}
-    assert "more.jsonl holds answers" in said
+    assert stored == {"harness.py", "proposal.md", "scores.json", "traces"}
     assert "is no version's folder" in project.run("submit", project.root, code=2).stderr
 
 
