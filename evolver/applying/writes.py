@@ -177,8 +177,9 @@ def write_changes(files: Mapping[Path, FileChange]) -> None:
             remove(path)
     for path, change in files.items():
         if change.new is not None:
+            mode = _mode_for(path, change.new)
             write_atomic(path, change.new.data)
-            path.chmod(0o755 if change.new.executable else 0o644)
+            path.chmod(mode)
 
 
 def _mode_for(path: Path, blob: Blob) -> int:

@@ -30,6 +30,12 @@ def test_the_change_joins_the_draft_s_own(loop, draft):
     assert evolver.take("v001", draft, folder=loop.folder).changed == ()
 
 
+def test_a_file_that_only_its_owner_may_read_stays_so(loop, draft):
+    (draft / "harness.py").chmod(0o600)
+    evolver.take("v001", draft, folder=loop.folder)
+    assert (draft / "harness.py").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_conflict_must_be_settled_before_the_next_take(loop, draft):
     (draft / "harness.py").write_text(harness(before=TOP.replace("a = 1", "a = 3")))
     evolver.take("v001", draft, folder=loop.folder)
