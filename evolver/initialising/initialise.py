@@ -128,7 +128,7 @@ def _lay_out(draft: Workspace, inputs: InitInputs, earlier: Workspace | None) ->
             return
     remove(draft.origin_file)
     for path in [*draft.root.iterdir(), *draft.private.iterdir()]:
-        if path != draft.private and not path.name.startswith(("lock", "calls.sqlite")):
+        if path != draft.private and not path.name.startswith(("lock", "calls.sqlite", ".gitignore")):
             remove(path)
     write_atomic(draft.root / ".gitignore", b"*\n")
     lay_out_inputs(draft, inputs)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from evolver.errors import InputError
 from evolver.types.base import Frozen, now
-from evolver.workspace.files import encode
+from evolver.workspace.files import encode, write_atomic
 from evolver.workspace.folder import Workspace
 
 
@@ -35,11 +35,19 @@ def locked(workspace: Workspace, command: str) -> Iterator[None]:
         ) from None
     note = workspace.holder_file
     try:
+        _keep_out_of_git(workspace)
         note.write_bytes(encode(Holder(command=command, pid=os.getpid(), since=now())))
         yield
     finally:
         note.unlink(missing_ok=True)
         lock.release()
+
+
+def _keep_out_of_git(workspace: Workspace) -> None:
+    """Has git ignore `private/` even where the history is committed, as that of release 0.1 may be."""
+    file = workspace.private / ".gitignore"
+    if not file.exists():
+        write_atomic(file, b"*\n")
 
 
 def holder(workspace: Workspace) -> Holder | None:
