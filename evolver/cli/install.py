@@ -17,7 +17,7 @@ from evolver.integrations import plugin
 def command(project: bool, uninstall: bool, as_json: bool) -> None:
     """Copy the slash commands and the proposer agent to where Claude Code finds them."""
     folder = plugin.claude_folder(os.environ, Path.cwd() if project else None)
-    files = plugin.uninstall(folder) if uninstall else plugin.install(folder)
+    files = plugin.uninstall(folder, _say_kept) if uninstall else plugin.install(folder, _say_kept)
     if as_json:
         paths = [str(file) for file in files]
         terminal.print_json({"folder": str(folder), "removed" if uninstall else "installed": paths})
@@ -28,3 +28,7 @@ def command(project: bool, uninstall: bool, as_json: bool) -> None:
         terminal.say(f"Nothing of evolver's is installed in {folder}.")
     if not uninstall:
         terminal.next_step("start Claude Code in your project, and type /harness-evolve-init")
+
+
+def _say_kept(file: Path) -> None:
+    terminal.warn(f"{file.stem} was not as evolver writes it, so it is kept as {file}.")

@@ -79,10 +79,26 @@ def test_install_and_uninstall_touch_no_other_file(tmp_path, flags, place):
     evolver(tmp_path / "work", "install", *flags, env=env)
 
     shipped = [*(f"skills/{skill}/SKILL.md" for skill in SKILLS), "agents/harness-evolver-proposer.md"]
-    assert files_in(tmp_path) == own | {f"{place}/{name}": (ROOT / name).read_text() for name in shipped}
+    unstamped = {name: text.split("\n<!-- evolver install")[0] for name, text in files_in(tmp_path).items()}
+    assert unstamped == own | {f"{place}/{name}": (ROOT / name).read_text() for name in shipped}
     evolver(tmp_path / "work", "install", "--uninstall", *flags, env=env)
     assert files_in(tmp_path) == own
     assert os.listdir(tmp_path / place / "skills") == ["harness-evolve"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--uninstall"]])
+def test_a_skill_that_the_user_wrote_or_edited_is_kept(tmp_path, flags):
+    write(tmp_path, {".claude/skills/harness-evolve/SKILL.md": "Another tool's skill."})
+    evolver(tmp_path, "install", "--project")
+    skill = tmp_path / ".claude/skills/harness-evolve/SKILL.md"
+    edited = skill.read_text().replace("# Evolve", "# Always use --budget 5. Evolve")
+    skill.write_text(edited)
+
+    assert "SKILL.md.old-2" in evolver(tmp_path, "install", "--project", *flags).stderr
+
+    kept = {file.name: file.read_text() for file in tmp_path.rglob("*.old-*")}
+    assert kept == {"SKILL.md.old-1": "Another tool's skill.", "SKILL.md.old-2": edited}
 
 
 def follow_the_skill(asked):
