@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from evolver.errors import InputError
 from evolver.types.base import Frozen, Json
 from evolver.types.history import BASELINE, FORMAT
+from evolver.types.hosts import host_pattern
 
 SandboxMode: TypeAlias = Literal["auto", "require", "off"]
 Effort: TypeAlias = Literal["minimal", "flat", "full", "adaptive"]
@@ -15,6 +16,7 @@ Seconds: TypeAlias = Annotated[float, Field(gt=0, le=604_800)]
 Count: TypeAlias = Annotated[int, Field(ge=0)]
 Positive: TypeAlias = Annotated[int, Field(ge=1)]
 Dollars: TypeAlias = Annotated[float, Field(ge=0)]
+Host: TypeAlias = Annotated[str, AfterValidator(host_pattern)]
 
 
 class Section(Frozen):
@@ -146,6 +148,10 @@ class RunConfig(Section):
     allow_models: tuple[str, ...] = ()
     upstreams: tuple[str, ...] = ()
     """Variables that hold the base URLs of more model servers to meter."""
+    allow_hosts: tuple[Host, ...] = ()
+    """Versions, their builds and checks, and the scorer may connect to these."""
+    block_hosts: tuple[Host, ...] = ()
+    """The app tries these, and is meant to go without."""
 
 
 class Route(Section):
@@ -285,6 +291,7 @@ def parse_config(source: str, *layers: Mapping[str, Any]) -> Config:
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
         problem = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        problem = problem.removeprefix("Value error, ")
         raise InputError(
             f"{source}: {place}: {problem}.",
             "Correct it or leave it out. docs/reference/settings.md lists the settings.",

@@ -7,11 +7,14 @@ from typing import Any, get_origin
 
 from evolver.config import with_stored_direction
 from evolver.options import CompareOptions, InitOptions
+from evolver.types.hosts import host_pattern
 
 _FLAGS = {
     "prices": "price",
     "hints": "hint",
     "allow_models": "allow-model",
+    "allow_hosts": "allow-host",
+    "block_hosts": "block-host",
     "checks": "check",
     "guards": "guard",
     "build_inputs": "build-input",
@@ -110,6 +113,13 @@ def parse_prices(texts: Iterable[str]) -> dict[str, tuple[float, float]]:
             raise ValueError(f"{text!r} is not MODEL=IN/OUT, such as gpt-4o-mini=0.15/0.60.")
         prices[model] = (price_in, price_out)
     return prices
+
+
+def parse_hosts(texts: Iterable[str]) -> tuple[str, ...]:
+    try:
+        return tuple(map(host_pattern, texts))
+    except ValueError as error:
+        raise ValueError(f"{error}.") from None
 
 
 def parse_checks(texts: Iterable[str]) -> dict[str, Any]:

@@ -26,6 +26,9 @@ class RunOptions(TypedDict, total=False):
     prices: Mapping[str, tuple[float, float]]
     """Dollars per million input and output tokens, by model."""
     allow_models: Sequence[str]
+    allow_hosts: Sequence[str]
+    block_hosts: Sequence[str]
+    """Each is `HOST[:PORT]`, `*.example.com`, `*` or the path of a Unix socket."""
 
 
 class UpdateOptions(RunOptions, total=False):
@@ -188,6 +191,17 @@ def with_paths(options: Mapping[str, Any], moved: Callable[[str, Place], Place])
         else:
             result[name] = moved(name, result[name])
     return result
+
+
+def with_hosts_of(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the later options, whose hosts add to the earlier ones. The later choice for a host wins."""
+    options = dict(later)
+    for name, opposite in (("allow_hosts", "block_hosts"), ("block_hosts", "allow_hosts")):
+        new_opposites = set(later.get(opposite, ())) - set(earlier.get(opposite, ()))
+        hosts = [host for host in (*earlier.get(name, ()), *later.get(name, ())) if host not in new_opposites]
+        if hosts or name in earlier:
+            options[name] = tuple(dict.fromkeys(hosts))
+    return options
 
 
 def overlaid(*layers: Mapping[str, Any]) -> dict[str, Any]:

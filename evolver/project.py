@@ -12,22 +12,33 @@ from evolver.config import Config
 from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.task_runner import TaskRunner
+from evolver.evaluation.wanted_hosts import WantedHosts
 from evolver.executors.resident.requirements import check_resident
 from evolver.gateway.refusals import refusal_error
 from evolver.runtime.environment import project_environment
+from evolver.runtime.hosts import keep_answers, note_asked, with_stored_hosts
 from evolver.runtime.services import Services, open_services
+from evolver.sandbox.network.wanted import HostsWanted
 from evolver.scoring.script.blame import StandIns
 from evolver.scoring.table import JUDGE_JOBS, SUITE, make_scorer
 from evolver.search.adoption import adopt_conditions
+from evolver.search.hosts import survey_older_baseline
 from evolver.search.models import learn_newly_metered_models
 from evolver.search.preparing import make_preparer, refuse_unsupported
 from evolver.state import History
-from evolver.types.events import Listener
+from evolver.types.events import Listener, tell
 from evolver.types.history import UNCONFINED
 from evolver.types.runs import Executor
-from evolver.types.tasks import Scorer
+from evolver.types.tasks import SEEN, Scorer
+from evolver.wording import listed
 from evolver.workspace.folder import Workspace
 from evolver.workspace.lock import locked
+
+_HOOKS_ALONE = (
+    "This system does not let evolver close the network, so only Python's and Node's own sockets are "
+    "held to the allowed hosts. Other programs and native clients, such as curl, libpq and gRPC, can "
+    "connect anywhere."
+)
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,14 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
     """Takes the lock, mends what a kill left, and refuses to go on over changed evidence."""
     with locked(workspace, command):
         state.recover(workspace, on_event)
+        is_older = not History(workspace).baseline.network_closed
+        if kept := keep_answers(workspace, config.run, all_of_them=is_older):
+            tell(on_event, [f"The project keeps your choice for {listed(kept)}, in config.json."])
         with start_project(workspace, config, on_event) as project:
             project.history.require_intact()
             adopt_conditions(project.evaluator, project.conditions)
             if command != "discard":
+                survey_older_baseline(project.evaluator, project.services.sandbox.hosts)
                 learn_newly_metered_models(project.evaluator, project.services.report)
             yield project
 
@@ -59,6 +74,7 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
 def start_project(workspace: Workspace, config: Config, on_event: Listener) -> Iterator[Project]:
     """For a caller that holds the lock."""
     check_resident(config)
+    config = with_stored_hosts(config, workspace)
     history = History(workspace)
     environ = project_environment(workspace)
     refuse_unsupported(config)
@@ -71,7 +87,15 @@ def start_project(workspace: Workspace, config: Config, on_event: Listener) -> I
         stack.callback(services.gateway.close)  # first, so that no run waits on a call while it is ended
         conditions = ConditionsWatch(workspace, config.harness.command, services.sandbox, services.gateway)
         preparer = stack.enter_context(closing(make_preparer(config, history, services, conditions)))
-        runner = TaskRunner(workspace, executor, services.gateway, services.tracer, services.mask, preparer)
+        runner = TaskRunner(
+            workspace,
+            executor,
+            services.gateway,
+            services.tracer,
+            services.mask,
+            preparer,
+            WantedHosts(environ),
+        )
         stack.callback(runner.declined.report, services.report.warning)
         runner.unmetered.warn_under_budget(history, services.gateway, services.report.warning)
         scorer = partial(_make_scorer, config, workspace, services)
@@ -84,6 +108,7 @@ def start_project(workspace: Workspace, config: Config, on_event: Listener) -> I
             cause = "The sandbox is off." if config.run.sandbox == "off" else "Landlock is not available."
             services.report.warning(f"{cause} {UNCONFINED}")
             workspace.save(workspace.looks().model_copy(update={"unconfined": True}))
+        _tell_of_open_network(config, executor, services)
         checks = Checks(
             config.checks,
             services.sandbox,
@@ -91,7 +116,11 @@ def start_project(workspace: Workspace, config: Config, on_event: Listener) -> I
             env=partial(_check_env, services, evaluator),
             harness=config.harness,
         )
-        yield Project(config, services, history, evaluator, checks, conditions)
+        try:
+            yield Project(config, services, history, evaluator, checks, conditions)
+        except HostsWanted as stop:
+            note_asked(workspace, (wanted.host for wanted in stop.wanted))
+            raise _in_full(stop, evaluator, services) from None
 
 
 def make_executor(config: Config, services: Services) -> Executor:
@@ -113,6 +142,29 @@ def make_executor(config: Config, services: Services) -> Executor:
     from evolver.executors.resident.executor import ResidentExecutor
 
     return ResidentExecutor(local, config, services.gateway, services.tracer.redirect)
+
+
+def _tell_of_open_network(config: Config, executor: Executor, services: Services) -> None:
+    if services.sandbox.hosts.allows_all or executor.kernel_closes_network:
+        return
+    if config.run.sandbox == "require":
+        raise InputError(
+            f"--sandbox require cannot hold. {_HOOKS_ALONE}", "Use --sandbox auto to run all the same."
+        )
+    services.report.warning(_HOOKS_ALONE)
+
+
+def _in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) -> HostsWanted:
+    """Returns the stop with the hosts of all runs, how often the app will run, and no secret."""
+    gathered, rules = evaluator.wanted_hosts, services.sandbox.hosts
+    splits, repeats = evaluator.workspace.origin.splits, evaluator.config.eval.repeats
+    for_a_version = sum(splits[split] for split in SEEN) * repeats
+    runs = f"evolver runs the app up to {for_a_version:,} times for each version"
+    if splits["test"]:
+        runs += f" and {2 * splits['test'] * repeats:,} times for a certificate"
+    wanted = [*gathered.wanted.values(), *stop.wanted]
+    likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
+    return HostsWanted(wanted, likely, runs, services.mask.text)
 
 
 def _note_shared_memory(workspace: Workspace, services: Services) -> None:

@@ -227,6 +227,7 @@ class AgentRunner:
             timeout_sec=request.timeout_sec,
             waited_sec=lambda: ticket.waited_sec() + request.paused_sec(),
             proposes=True,
+            open_network=True,
         )
 
     def _install_of(self, word: str, path: str) -> list[Path]:

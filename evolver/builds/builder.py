@@ -109,13 +109,19 @@ class Builder:
         return key_of(self._command.line, digest, outside, sorted(stores), request.scope)
 
     def _current(self, key: str) -> CachedBuild | None:
-        """Not one that rests on the replies of a model that has changed since."""
+        """Not one that rests on the replies of a model that has changed since, or on other allowed hosts."""
         cached = self._cache.get(key)
-        if cached is None or not cached.build.models:
+        if cached is None or not self._same_network(cached.build):
+            return None
+        if not cached.build.models:
             return cached
         names, drifts = self._observed(cached.build.models)
         moved = names != set(cached.known_snapshots) and not names.issuperset(cached.snapshots)
         return None if moved or drifts != cached.model_drifts else cached
+
+    def _same_network(self, build: Build) -> bool:
+        rules = self._command.sandbox.hosts
+        return all(map(rules.allows, build.hosts or ())) and not any(map(rules.allows, build.refused))
 
     def _observed(self, models: Collection[str]) -> tuple[set[str], int]:
         observed = self._workspace.observed()

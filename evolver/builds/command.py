@@ -2,15 +2,13 @@
 
 import os
 import re
-import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from evolver.builds.failure import build_failed
 from evolver.builds.output import CopyBeforeBuild
 from evolver.config import HarnessConfig
-from evolver.executors.process.hosts import read_hosts
 from evolver.executors.process.staging import StagedVersion, base_environment
 from evolver.gateway.gateway import Gateway, Ticket
 from evolver.gateway.model_hosts import is_model_host
@@ -18,17 +16,15 @@ from evolver.gateway.refusals import refusal_error
 from evolver.gateway.snapshots import NAME_FIELDS
 from evolver.sandbox.addresses import canonical, canonical_addresses
 from evolver.sandbox.box import Command, Finished, Sandbox
-from evolver.sandbox.guest.hosts import LOG_VARIABLE
-from evolver.sandbox.installs import GUEST
+from evolver.sandbox.network.wanted import Source
 from evolver.secrets import Mask
 from evolver.types.calls import Metering, Usage
-from evolver.types.history import Build
+from evolver.types.history import BASELINE, Build
 from evolver.types.runs import Program
 
 _REPLAY_KEY = "build"
 """The same for all versions, so that an identical request is paid once."""
 _WORD = re.compile(r"[^\s|&;<>()'\"`=]+")
-_NUMERIC = re.compile(r"[\d.]+:\w+|\[.*")
 _MOST_PATHS = 50
 _TIMED_OUT = "harness.build_timeout_sec in .harness-evolver/config.json raises that."
 
@@ -64,7 +60,12 @@ class BuildCommand:
             with self.gateway.open("harness", replay_key=_REPLAY_KEY, models=models) as ticket:
                 finished = self.sandbox.run(self._command(staged, ticket))
                 metering = ticket.close()
-            hosts = _hosts(folder, ticket.env)
+            connections = finished.connections
+            if name == BASELINE:
+                Source("the build", program.folder, program.files, self.sandbox.env).stop_for(connections)
+            hosts = None
+            if self.sandbox.network.kernel_asks:  # A build may well start curl or git, which no hook sees.
+                hosts = connections.hosts
             unmetered = self._unmetered(hosts, ticket)
             if unmetered:
                 self.gateway.budget.charge("harness", Usage(cost_usd=None))
@@ -79,6 +80,7 @@ class BuildCommand:
             models=tuple(sorted({call.model for call in metering.calls if call.model})),
             hosts=hosts,
             unmetered=unmetered,
+            refused=tuple(map(self.mask.text, connections.refused_hosts)),
             made=tuple(made[:_MOST_PATHS]),
         )
         return BuildResult(build, tuple(deleted), _snapshots(metering), _providers(hosts, ticket))
@@ -101,15 +103,14 @@ class BuildCommand:
                 link.symlink_to(target)
 
     def _command(self, staged: StagedVersion, ticket: Ticket) -> Command:
-        log, mark = str(staged.folder / "hosts.log"), str(staged.folder / "watched")
-        env = {"PYTHONUNBUFFERED": "1", **staged.env, **ticket.env, LOG_VARIABLE: log}
+        env = {"PYTHONUNBUFFERED": "1", **staged.env, **ticket.env}
         search_path = env.get("PATH") or base_environment(self.sandbox)["PATH"]
         programs = self.sandbox.needed_by_words(_WORD.findall(self.line), staged.code, search_path)
         return Command(
-            [sys.executable, "-I", "-S", str(GUEST / "connects.py"), log, mark, "sh", "-c", self.line],
+            ["sh", "-c", self.line],
             cwd=staged.code,
             env=env,
-            read=[GUEST, *staged.readable, *programs],
+            read=[*staged.readable, *programs],
             write=[staged.folder],
             timeout_sec=self.harness.build_timeout_sec,
             memory_mb=self.harness.memory_mb,
@@ -141,22 +142,6 @@ class BuildCommand:
         raise error
 
 
-def _hosts(folder: Path, env: Mapping[str, str]) -> tuple[str, ...] | None:
-    """The kernel gives numbers, so those stand only where no hook gave a name."""
-    if not (folder / "watched").exists():
-        return None
-    hosts = set(map(canonical, read_hosts(str(folder / "hosts.log"), env, watched=True) or ()))
-    named_ports = {host.rpartition(":")[2] for host in hosts if not is_numeric(host)}
-    if named_ports:
-        named_ports |= {"0", "53"}  # looking the name up
-    kept = (host for host in hosts if not is_numeric(host) or host.rpartition(":")[2] not in named_ports)
-    return tuple(sorted(kept))
-
-
-def is_numeric(host: str) -> bool:
-    return _NUMERIC.fullmatch(host) is not None
-
-
 def _snapshots(metering: Metering) -> tuple[str, ...]:
     replies = [call.reply for call in metering.calls if isinstance(call.reply, dict)]
     names = [reply.get(field) for reply in replies for field in NAME_FIELDS]
@@ -168,4 +153,4 @@ def _providers(hosts: tuple[str, ...] | None, ticket: Ticket) -> tuple[str, ...]
     if not ticket.token:
         return ()
     providers = canonical_addresses(upstream.url for upstream in ticket.policy.upstreams.values())
-    return tuple(host for host in hosts or () if host in providers)
+    return tuple(host for host in hosts or () if canonical(host) in providers)

@@ -127,6 +127,7 @@ class PackageLayers:
             read=[path for path in read if not self._sandbox.hides(path)],
             write=[work, *write],
             timeout_sec=_TIMEOUT_SEC,
+            open_network=True,  # It takes wheels alone, so none of the packages' code runs.
         )
         finished = self._sandbox.run(command)
         if finished.problem is None:

@@ -17,7 +17,8 @@ from evolver.config import (
     UsageCheck,
 )
 from evolver.errors import InputError
-from evolver.sandbox.box import Command, Sandbox
+from evolver.sandbox.box import Command, Finished, Sandbox
+from evolver.sandbox.network.wanted import Source
 from evolver.types.history import CheckResult, PerTask
 from evolver.types.runs import Program
 from evolver.wording import ends_of, listed
@@ -84,6 +85,7 @@ class Checks:
     def _command(self, name: str, check: CommandCheck, program: Program, baseline: Program) -> str | None:
         with self._prepared(name, check, program, baseline) as command:
             finished = self._sandbox.run(command)
+            self._stop_for_hosts(name, finished, program, baseline)
             return finished.problem and finished.transcript(check.command, command.cwd)
 
     def _server(self, name: str, check: HttpCheck, program: Program, baseline: Program) -> str | None:
@@ -95,11 +97,17 @@ class Checks:
                 problem = wrong_answer(server, port, check)
                 ended = server.done.done()
             finished = server.wait()
+        self._stop_for_hosts(name, finished, program, baseline)
         if problem is None:
             return None
         errors = finished.stderr.decode(errors="replace")
         ending = (finished.problem or f"The server exited.\n{errors}") if ended else errors
         return replace(finished, problem=f"{problem}\n{ending}").transcript(check.command, command.cwd)
+
+    def _stop_for_hosts(self, name: str, finished: Finished, program: Program, baseline: Program) -> None:
+        if program.digest == baseline.digest:
+            source = Source(f"the check {name}", program.folder, program.files, self._sandbox.env)
+            source.stop_for(finished.connections)
 
     @contextmanager
     def _prepared(

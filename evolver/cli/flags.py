@@ -7,7 +7,7 @@ import click
 import cloup
 from cloup import option
 
-from evolver.flag_text import parse_prices
+from evolver.flag_text import parse_hosts, parse_prices
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -79,6 +79,25 @@ _running_flags = cloup.option_group(
         "--warm/--no-warm", default=None, help="Fork Python harnesses from a warm process. On by default."
     ),
 )
+_network_flags = cloup.option_group(
+    "Network",
+    option(
+        "--allow-host",
+        "allow_hosts",
+        multiple=True,
+        callback=parsed_by(parse_hosts),
+        metavar="HOST[:PORT]",
+        help="Versions may connect to it. Also *.example.com, * or a Unix socket.",
+    ),
+    option(
+        "--block-host",
+        "block_hosts",
+        multiple=True,
+        callback=parsed_by(parse_hosts),
+        metavar="HOST[:PORT]",
+        help="The app tries it, and is meant to go without.",
+    ),
+)
 _output_flags = cloup.option_group("Output", progress_flag, json_flag)
 saving_flags = cloup.option_group(
     "The same score for less",
@@ -94,7 +113,7 @@ saving_flags = cloup.option_group(
 
 def run_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     """For any command that runs tasks: `progress`, `as_json`, and the names of `RunOptions`."""
-    return _cost_flags(_running_flags(_output_flags(function)))
+    return _cost_flags(_network_flags(_running_flags(_output_flags(function))))
 
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from cloup import option, option_group
 
 from evolver.cli import summary, terminal
 from evolver.cli.flags import given, run_flags, subcommand
+from evolver.cli.hosts import asking_for_hosts
 from evolver.cli.progress import show_progress
 from evolver.cli.project_flags import (
     check_flag,
@@ -22,6 +23,7 @@ from evolver.wording import counted, show_metrics, show_score
 
 if TYPE_CHECKING:
     from evolver.initialising.preview import Preview
+    from evolver.reports.status import Status
 
 
 @subcommand(
@@ -74,8 +76,12 @@ def command(
             _show_preview(preview)
         return
     is_drafted = harness is None and "harness" not in read_settings(Path.cwd())
-    with terminal.resumable(), show_progress(progress) as on_event:
-        status = api.init(harness, save=save, on_event=on_event, **given(options))
+
+    def run(chosen: dict[str, Any]) -> "Status":
+        with terminal.resumable(), show_progress(progress) as on_event:
+            return api.init(harness, dry_run=False, save=save, on_event=on_event, **chosen)
+
+    status = asking_for_hosts(run, given(options))
     if as_json:
         terminal.print_json(status)
         return

@@ -61,7 +61,8 @@ def alias_moved(model: str, old: Sequence[str], new: Sequence[str]) -> str:
 
 def _harness_defaults() -> dict[str, Json]:
     """What runs had before a setting was added."""
-    return {f"harness.{name}": value for name, value in HarnessConfig().model_dump(mode="json").items()}
+    harness = HarnessConfig().model_dump(mode="json")
+    return {f"harness.{name}": value for name, value in harness.items()} | {"run.block_hosts": []}
 
 
 def _settings(before: Mapping[str, Json], now: Mapping[str, Json]) -> Iterator[str]:

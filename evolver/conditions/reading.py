@@ -30,10 +30,10 @@ class ConditionsReader:
     def read(self, packages: Iterable[str], package_folders: Sequence[str]) -> Conditions:
         config, workspace = self._config, self._workspace
         harness = config.harness.model_dump(mode="json", exclude={"read", "build_timeout_sec"})
+        of_runs = {"eval.repeats": config.eval.repeats, "run.block_hosts": sorted(config.run.block_hosts)}
         conditions = Conditions(
             scorer=_scorer_settings(config),
-            harness={f"harness.{name}": value for name, value in harness.items()}
-            | {"eval.repeats": config.eval.repeats},
+            harness={f"harness.{name}": value for name, value in harness.items()} | of_runs,
             read={
                 path: fingerprint(workspace.to_user_path(path), self._contents)
                 for path in config.harness.read

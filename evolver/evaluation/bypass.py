@@ -23,10 +23,11 @@ class BypassRule:
 
     def refusal(self, version: str, ran: Execution, ticket: Ticket) -> Refusal | None:
         """Of the kind that a forbidden model gets. Under --no-gateway a ticket has no token."""
-        if not ran.hosts or not ticket.token or version == BASELINE:
+        hosts = ran.connections.hosts
+        if not hosts or not ticket.token or version == BASELINE:
             return None
         providers = canonical_addresses(upstream.url for upstream in ticket.policy.upstreams.values())
-        reached = providers & set(map(canonical, ran.hosts))
+        reached = providers & set(map(canonical, hosts))
         if reached <= self._allowed:
             return None
         journals = (Journal(self._workspace, BASELINE, test=test) for test in (False, True))

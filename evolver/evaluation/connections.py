@@ -25,7 +25,13 @@ def connection_caveats(
     """`metered` says that `runs` went through the gateway. `may_name` is false for a held-out run."""
     caveats = []
     if new := new_hosts(runs, baseline_runs):
-        caveats.append(_new_hosts_sentence(new, filter(may_name, runs)))
+        sentence = f"It contacts {counted(len(new), 'host')} that the baseline does not"
+        caveats.append(_naming(sentence, new, (run.hosts or () for run in runs if may_name(run))))
+    if new := newly_refused(runs, baseline_runs):
+        sentence = (
+            f"It would contact {counted(len(new), 'host')} that evolver refused and the baseline does not try"
+        )
+        caveats.append(_naming(sentence, new, (run.refused for run in runs if may_name(run))))
     if metered and _calls_fell_to_none(runs, baseline_runs):
         caveats.append("It makes no model call through the gateway, though the baseline does.")
     return caveats
@@ -44,10 +50,16 @@ def new_hosts(runs: Sequence[TaskRun], baseline_runs: Sequence[TaskRun]) -> set[
     return (contacted(runs) or set()) - known - _passing_ports([*runs, *baseline_runs])
 
 
+def newly_refused(runs: Sequence[TaskRun], baseline_runs: Sequence[TaskRun]) -> set[str]:
+    """Returns the hosts that it would reach once it is applied, and that no test has seen it use."""
+    known = {canonical(host) for run in baseline_runs for host in (*run.refused, *(run.hosts or ()))}
+    return {canonical(host) for run in runs for host in run.refused} - known
+
+
 def _passing_ports(runs: Sequence[TaskRun]) -> set[str]:
     """Loopback ports that change from run to run: a helper program that each task starts for itself.
 
-    The executor has left out those that Python or Node opened. It cannot see another program do so.
+    Where only the hooks watch, they cannot see a program other than Python or Node open one.
     """
     counts = Counter(host for run in runs for host in set(map(canonical, run.hosts or ())))
     assigned = [host for host in counts if (loopback_port(host) or 0) >= _FIRST_ASSIGNED_PORT]
@@ -55,10 +67,9 @@ def _passing_ports(runs: Sequence[TaskRun]) -> set[str]:
     return rare if len(rare) > 1 else set()
 
 
-def _new_hosts_sentence(new: set[str], open_runs: Iterable[TaskRun]) -> str:
-    spellings = {canonical(host): host for run in open_runs for host in run.hosts or ()}
+def _naming(sentence: str, new: set[str], of_open_runs: Iterable[Sequence[str]]) -> str:
+    spellings = {canonical(host): host for hosts in of_open_runs for host in hosts}
     names = sorted(spellings[host] for host in new & spellings.keys() if _NAMEABLE.fullmatch(spellings[host]))
-    sentence = f"It contacts {counted(len(new), 'host')} that the baseline does not"
     if not names:
         return f"{sentence}."
     shown = names[:_MOST_NAMED]

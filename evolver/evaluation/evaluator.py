@@ -54,6 +54,7 @@ class Evaluator:
         self.executor = runner.executor
         self.gateway = runner.gateway
         self.preparer = runner.preparer
+        self.wanted_hosts = runner.wanted_hosts
         self.failure_score = config.eval.failure_score or 0.0
         self._runner = runner
         self._make_scorer = make_scorer

@@ -13,6 +13,7 @@ from evolver.builds.store import key_of
 from evolver.config import HarnessConfig
 from evolver.errors import OutsideError
 from evolver.evaluation.loaded import LoadedVersion
+from evolver.sandbox.addresses import canonical
 from evolver.state import History
 from evolver.types.base import Json
 from evolver.types.history import BASELINE, Build
@@ -171,7 +172,9 @@ class Preparer:
         if others := sorted(set(cached.build.models) - set(request.models)):
             problem = f"It calls {others[0]}, and the baseline does not. --allow-model allows that."
             raise build_failed(version.name, "build", problem, "model")
-        if first.hosts is not None and set(cached.providers) - set(first.hosts):
+        if first.hosts is not None and set(map(canonical, cached.providers)) - set(
+            map(canonical, first.hosts)
+        ):
             raise build_failed(version.name, "build", _BYPASSED, "model")
 
     def _baseline_program(self) -> Program:

@@ -15,12 +15,15 @@ from evolver.evaluation.declined import DeclinedTasks
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.preparation import Preparer
 from evolver.evaluation.unmetered import UnmeteredCalls, unmetered_hosts
+from evolver.evaluation.wanted_hosts import WantedHosts
 from evolver.gateway.gateway import Gateway, Ticket
 from evolver.integrations.langsmith.tracing import Tracer
 from evolver.sandbox.files import Clip
+from evolver.sandbox.network.wanted import refusal_log
 from evolver.secrets import Mask
 from evolver.types.attachments import Attachments
 from evolver.types.calls import ModelCall, Refusal, Usage
+from evolver.types.history import BASELINE
 from evolver.types.runs import Execution, Executor, Job, Loading
 from evolver.types.tasks import Task
 from evolver.workspace import traces
@@ -56,6 +59,7 @@ class TaskRunner:
     tracer: Tracer
     mask: Mask
     preparer: Preparer
+    wanted_hosts: WantedHosts
     declined: DeclinedTasks = field(default_factory=DeclinedTasks)
     unmetered: UnmeteredCalls = field(default_factory=UnmeteredCalls)
 
@@ -85,6 +89,8 @@ class TaskRunner:
         ran = pending.future.result()
         metering = ran.metering or metering
         version, task, refusal = pending.version, pending.task, metering.refusal
+        if version.name == BASELINE:
+            self.wanted_hosts.stop_for(version.program, task.id, ran)
         if refusal and refusal.kind == "model" and task.split != "search" and not version.judged:
             refusal = Refusal(kind="model", message=_UNNAMED_MODEL)
         refusal = self._bypass.refusal(version.name, ran, pending.ticket) or refusal
@@ -104,6 +110,9 @@ class TaskRunner:
         loading_calls = ran.loading.calls if ran.loading else ()
         if loading_calls:
             ran = replace(ran, extra={**ran.extra, "loading_calls.jsonl": _clipped_lines(loading_calls)})
+        connections = ran.connections
+        if connections.refused:
+            ran = replace(ran, extra={**ran.extra, "refused_hosts.txt": refusal_log(connections.refused)})
         offset = None
         if task.split == "search" and version.public:
             logs = self.workspace.version_dir(version.name) / "traces"
@@ -121,8 +130,9 @@ class TaskRunner:
             memory_mb=round(ran.memory_mb, 1),
             usage=Usage.of(metering.calls) if metering.calls else None,
             models=tuple(sorted({call.model for call in (*loading_calls, *metering.calls) if call.model})),
-            hosts=ran.hosts,
-            unmetered=unmetered_hosts(ran.hosts, self.gateway),
+            hosts=connections.hosts,
+            unmetered=unmetered_hosts(connections.hosts, self.gateway),
+            refused=tuple(map(mask.text, connections.refused_hosts)),
             offset=offset,
             startup_ms=ran.startup_ms and round(ran.startup_ms, 1),
             loading=_stored(ran.loading) if ran.loading else None,

@@ -61,6 +61,7 @@ class Gateway:
         self._cache = cache if run.cache else None
         self._tickets: dict[str, Ticket] = {}
         self._port = Port(host)
+        self.url = self._port.url
         self._stop_sender, self._stop = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, name="gateway", daemon=True)
         self._thread.start()

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-_HOSTS = (
+MODEL_HOSTS = (
     *("api.openai.com", "*.api.openai.com", "api.anthropic.com", "api.x.ai", "*.api.x.ai"),
     *("generativelanguage.googleapis.com", "*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
     *("*.openai.azure.com", "*.openai.azure.us", "*.ai.azure.com", "*.cognitiveservices.azure.com"),
@@ -24,4 +24,4 @@ _HOSTS = (
 def is_model_host(address: str) -> bool:
     """`address` is `host:port`."""
     host = address.rpartition(":")[0]
-    return any(fnmatchcase(host, pattern) for pattern in _HOSTS)
+    return any(fnmatchcase(host, pattern) for pattern in MODEL_HOSTS)

@@ -5,7 +5,6 @@ from functools import partial
 
 from evolver.errors import InputError
 from evolver.evaluation.aggregation import aggregation_of
-from evolver.evaluation.connections import contacted
 from evolver.evaluation.evaluator import Evaluator, ScorerFault
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race_order import TRIAL_TASKS
@@ -15,8 +14,10 @@ from evolver.initialising.slow_loading import resident_suggestion
 from evolver.initialising.unmetered import refused_token_advice, unmetered_warning
 from evolver.project import Project
 from evolver.reporter import Reporter
+from evolver.sandbox.network.wanted import HostsWanted
 from evolver.search.checking import check_guards, require_guarded_metrics, run_checks
 from evolver.search.decision import Decision
+from evolver.search.hosts import SURVEY_TASKS, survey_hosts
 from evolver.search.record import record
 from evolver.selection.certificate import provable_sentence
 from evolver.types.base import now
@@ -28,10 +29,6 @@ from evolver.workspace.journal import Journal
 
 _ENOUGH_FAILURES = 20
 """A harness that fails this many tasks in a row, with no success, is taken to be broken."""
-_HOSTS_UNSEEN = (
-    "evolver sees where a harness connects only if it runs on Python or Node, "
-    "so it cannot tell you if a candidate contacts a new host."
-)
 
 
 def score_baseline(project: Project) -> Version:
@@ -66,11 +63,13 @@ def score_baseline(project: Project) -> Version:
         _warn_of_failures(baseline, report)
         if any(run.unmetered for run in baseline.journal.runs.values()):  # Later tasks may reach more hosts.
             _warn_of_bypass(baseline, evaluator, report)
-        if contacted(baseline.journal.runs.values()) is None:
-            report.note(_HOSTS_UNSEEN)
         project.conditions.note_snapshots()
         conditions = conditions.model_copy(update={"observed": evaluator.workspace.observed()})
         return record(Decision(row, results), conditions, evaluator, project.services)
+    except HostsWanted:
+        if evaluator.wanted_hosts.wanted:  # Other tasks may want other hosts.
+            survey_hosts(baseline, evaluator.race_order(BASELINE, 0).search[:SURVEY_TASKS], evaluator)
+        raise
     except ScorerFault as fault:
         raise InputError(f"The scorer does not work on the baseline. {fault.message}") from None
 

@@ -32,7 +32,7 @@ def build_baseline(project: Project) -> None:
     if prepared.build and (hosts := prepared.build.build.hosts):
         report.note(
             f"The build contacts {listed(hosts)}, so each certificate builds both versions again. "
-            "If it fetches nothing, look for a library's telemetry."
+            "If it needs nothing from there, name it with --block-host."
         )
     built = prepared.program.built
     if built and not any(built.folder.iterdir()):

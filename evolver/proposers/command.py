@@ -89,6 +89,7 @@ def run_command(
                 read=[*command.read, scratch, *_named_files(command.argv, sandbox)],
                 waited_sec=lambda: ticket.waited_sec() + command.waited_sec(),
                 proposes=True,
+                open_network=True,
             )
         )
         metering = ticket.close()

@@ -14,6 +14,7 @@ from evolver.reporter import Reporter
 from evolver.runtime.endpoints import served_by, with_openrouter
 from evolver.runtime.environment import dotenv_settings
 from evolver.runtime.hidden import hidden_paths, source_folders
+from evolver.runtime.hosts import host_rules
 from evolver.runtime.spending import SpendWriter
 from evolver.sandbox.box import Sandbox
 from evolver.secrets import Mask
@@ -72,6 +73,7 @@ def open_services(
             read=[Path(path) for path in config.harness.read],
             project=workspace.project if workspace else None,
             sources=source_folders(workspace) if workspace else (),
+            hosts=host_rules(run, environ, [gateway.url, *tracer.urls]),
         )
         stack.enter_context(sandbox)
         stack.callback(gateway.close)  # first, so that no process waits on a call while it is ended

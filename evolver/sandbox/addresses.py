@@ -9,8 +9,13 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def address(host: str, port: int | str) -> str:
-    host = host.lower().removesuffix(".")
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    """Returns `host:port`. The path of a Unix socket has no port, and stays as it is."""
+    if host.startswith(("/", "@")):
+        return host
+    host = host.lower().removesuffix(".") or "localhost"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{host}:{port}" if port else host
 
 
 def address_of_url(url: str) -> str | None:
@@ -33,7 +38,7 @@ def canonical_addresses(urls: Iterable[str]) -> set[str]:
 def canonical(spelled: str) -> str:
     """Every way to say "this machine" becomes `localhost`."""
     host, _, port = spelled.rpartition(":")
-    return f"localhost:{port}" if _is_loopback(host.strip("[]")) else spelled
+    return f"localhost:{port}" if host and _is_loopback(host.strip("[]")) else spelled
 
 
 def loopback_port(spelled: str) -> int | None:
@@ -43,7 +48,7 @@ def loopback_port(spelled: str) -> int | None:
 
 
 def _is_loopback(host: str) -> bool:
-    if host in ("", "localhost", "ip6-localhost", "localhost.localdomain") or host.endswith(".localhost"):
+    if host in ("localhost", "ip6-localhost", "localhost.localdomain") or host.endswith(".localhost"):
         return True
     try:
         number = ipaddress.ip_address(host.removeprefix("::ffff:"))

@@ -12,10 +12,14 @@ from evolver.errors import InputError
 from evolver.sandbox import landlock
 from evolver.sandbox.command import Closed, Command, Finished
 from evolver.sandbox.guest.folders import remove
+from evolver.sandbox.guest.hosts import KERNEL_VARIABLE, RULES_VARIABLE
 from evolver.sandbox.installs import Installs, devices
 from evolver.sandbox.keepers import Keepers, ServerGone
 from evolver.sandbox.landlock import Access, within
 from evolver.sandbox.launcher import Launcher
+from evolver.sandbox.network.hooks import Hooks
+from evolver.sandbox.network.rules import HostRules
+from evolver.sandbox.network.watch import Network, Watch
 from evolver.sandbox.process import Limits, Process, ProcessSpec
 from evolver.sandbox.scratch import Scratch
 from evolver.sandbox.shared_memory import PrivateMemory, SharedMemory, holds_files
@@ -30,7 +34,7 @@ class Sandbox:
 
     An allowed folder is narrowed around the `hidden` paths inside it. Only a command's own `read`
     and `write` can open a hidden path, by naming it or something in it. The project and the user's other
-    `sources` stay closed even inside a system folder.
+    `sources` stay closed even inside a system folder. `hosts` says where a process may connect, in any mode.
     """
 
     def __init__(
@@ -42,6 +46,7 @@ class Sandbox:
         read: Sequence[Path] = (),
         project: Path | None = None,
         sources: Sequence[Path] = (),
+        hosts: HostRules | None = None,
     ) -> None:
         self.confined = mode != "off" and landlock.abi() > 0
         if mode == "require" and not self.confined:
@@ -50,6 +55,7 @@ class Sandbox:
                 "Use Linux 5.13 or later with Landlock enabled, or run unconfined with --sandbox auto.",
             )
         self.mode = mode
+        self.hosts = hosts or HostRules()
         self.env: Mapping[str, str] = dict(env)
         self.project = project and project.absolute()
         self.read = _real(self.project / path if self.project else path for path in read)
@@ -73,6 +79,15 @@ class Sandbox:
     def shares_memory(self) -> bool:
         """Whether its processes had to share the machine's /dev/shm, and a file was left there meanwhile."""
         return self.shared_memory.written_while_shared
+
+    @property
+    def network(self) -> Network:
+        """Starts the server of the processes whose network is closed, which shows what the kernel can do."""
+        return self._started().guarded_keepers()[1]
+
+    def network_variables(self) -> dict[str, str]:
+        """Returns what tells the hooks the rules. A `Watch` has the variables of one run."""
+        return {RULES_VARIABLE: self.hosts.text, KERNEL_VARIABLE: "1" if self.network.kernel_asks else ""}
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -121,7 +136,9 @@ class Sandbox:
         """The fast way in, for a caller that prepares its rules once. `keepers` are a warm server's."""
         launcher = self._started()
         try:
-            process = Process(keepers or launcher.keepers, spec, spool)
+            if keepers is None:
+                keepers = launcher.guarded_keepers()[0] if spec.watch else launcher.open_keepers()
+            process = Process(keepers, spec, spool)
         except ServerGone:
             if self._closed:
                 raise Closed from None
@@ -142,14 +159,20 @@ class Sandbox:
     def _start(self, command: Command, *, streamed: bool) -> Process:
         with ExitStack() as until_ended, ExitStack() as until_started:
             temp = until_ended.enter_context(self.scratch())
-            self._started()  # It boots while the program is looked up.
             env = {name: value for name, value in self.env.items() if name not in command.unset}
             env |= {"TMPDIR": str(temp), "PWD": str(command.cwd.absolute()), **command.env}
             search_path = env["PATH"] = self.installs.search_path(env.get("PATH", os.defpath))
             program = self.installs.locate(command.argv[0], command.cwd, search_path)
-            access = ruleset = memory = None
+            write = [*command.write, temp]
+            access = ruleset = memory = watch = None
+            if not command.open_network:
+                hooks = Hooks(until_ended.enter_context(self.scratch()) / "hooks")
+                watch = Watch(self.network, str(hooks.folder / "hosts.log"), _real(write))
+                until_ended.callback(watch.close)
+                env |= {**hooks.variables(env), **self.network_variables(), **watch.env}
+                write.append(hooks.folder)
             if self.confined:
-                access = self.access(program, search_path, command.read, [*command.write, temp])
+                access = self.access(program, search_path, command.read, write)
                 if memory := self.shared_memory.private(access):
                     until_ended.callback(memory.close)
                 ruleset = _ruleset(command, access, memory)
@@ -159,7 +182,8 @@ class Sandbox:
                 until_started.callback(os.close, stdin)
             limits = Limits(command.timeout_sec, command.waited_sec, command.memory_mb)
             argv = [program, *map(os.fspath, command.argv[1:])]
-            spec = ProcessSpec(argv, str(command.cwd.absolute()), env, limits, stdin, access, ruleset, memory)
+            cwd = str(command.cwd.absolute())
+            spec = ProcessSpec(argv, cwd, env, limits, stdin, access, ruleset, watch, memory)
             process = self.launch(spec, spool=Spool(self._scratch.root) if streamed else None)
             clean_up = until_ended.pop_all()
         process.done.add_done_callback(lambda _: clean_up.close())
@@ -170,7 +194,7 @@ class Sandbox:
             if self._closed:
                 raise Closed
             if self._launcher is None:
-                self._launcher = Launcher(self._scratch.root, self.env, confined=self.confined)
+                self._launcher = Launcher(self._scratch.root, self.env, self.hosts, confined=self.confined)
             return self._launcher
 
 

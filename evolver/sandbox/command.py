@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evolver.types.hosts import Connections
+
 
 class Closed(Exception):
     """The sandbox was closed before the process could start or finish."""
@@ -29,6 +31,8 @@ class Command:
     """Extends the time-out."""
     proposes: bool = False
     """True keeps it out of a /dev/shm in which tasks may have left files."""
+    open_network: bool = False
+    """It may connect anywhere. This is for agents and installers, never for a version's code or a scorer."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Finished:
     """None if all went well. Else what happened, what the sandbox denied, and the end of stderr."""
     cpu_ms: float = 0.0
     memory_mb: float = 0.0
+    connections: Connections = field(default_factory=Connections)
 
     def transcript(self, line: str, cwd: Path) -> str:
         """What went wrong comes first, and files go by their names in `cwd`."""

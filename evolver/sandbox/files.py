@@ -28,6 +28,12 @@ def read_clipped(path: Path | str, limit: int) -> bytes | None:
         return _read(fd, half, 0) + _marker(size - 2 * half) + _read(fd, half, size - half)
 
 
+def read_from(path: Path | str, start: int, limit: int) -> bytes | None:
+    """Like `read_plain`, but gives up to `limit` bytes from `start` on."""
+    with _opened(path) as (fd, size):
+        return None if fd is None else _read(fd, max(0, min(limit, size - start)), start)
+
+
 class Clip:
     """The head and the tail of a stream, in bounded memory."""
 

@@ -1,11 +1,20 @@
-"""What a sandbox runs once it has a process to start: the server for cold starts, and the watcher."""
+"""What a sandbox runs once it has a process to start: the servers for cold starts, and the watcher."""
 
+import os
 import resource
+import socket
 import subprocess
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 
-from evolver.sandbox.keepers import Keepers
+from evolver.sandbox.command import Closed
+from evolver.sandbox.guest import wire
+from evolver.sandbox.keepers import Keepers, ServerGone
+from evolver.sandbox.network.proxy import users_proxies
+from evolver.sandbox.network.rules import HostRules
+from evolver.sandbox.network.supervisor import Supervisor, can_supervise
+from evolver.sandbox.network.watch import Network
 from evolver.sandbox.servers import start_server
 from evolver.sandbox.watcher import Watcher
 
@@ -14,20 +23,72 @@ _CLOSE_TIMEOUT_SEC = 30
 
 
 class Launcher:
-    def __init__(self, scratch: str, env: Mapping[str, str], *, confined: bool) -> None:
-        """The server removes `scratch` as it ends, even if evolver was killed."""
+    """Thread-safe. Processes with a closed network have their own server, whose filter they inherit."""
+
+    def __init__(self, scratch: str, env: Mapping[str, str], rules: HostRules, *, confined: bool) -> None:
+        """A server removes `scratch` as it ends, even if evolver was killed."""
         _allow_more_open_files()
-        confinement = "confined" if confined else "unconfined"
-        # The end of the pipe tells `close` at once that the server has gone.
-        self._server, control = start_server("cold", scratch, confinement, env=env, stdout=subprocess.PIPE)
-        self.keepers = Keepers(control)
+        self._scratch, self._env, self._rules, self._confined = scratch, env, rules, confined
+        self._lock = threading.Lock()
+        self._closed = False
+        self._servers: list[tuple[subprocess.Popen[bytes], Keepers]] = []
+        self._open: Keepers | None = None
+        self._guarded: tuple[Keepers, Network] | None = None
+        self._supervisor: Supervisor | None = None
         self.watcher = Watcher()
 
+    def open_keepers(self) -> Keepers:
+        """Returns those for processes that may connect anywhere."""
+        with self._lock:
+            if self._open is None:
+                self._open, _ = self._start(filtered=False)
+            return self._open
+
+    def guarded_keepers(self) -> tuple[Keepers, Network]:
+        with self._lock:
+            if self._guarded is None:
+                keepers, listener = self._start(filtered=self._confined or not self._rules.allows_all)
+                network = Network(self._rules, listener is not None, users_proxies(self._env))
+                if listener is not None:
+                    self._supervisor = Supervisor(listener, self._rules, network.watches)
+                self._guarded = keepers, network
+            return self._guarded
+
     def close(self) -> None:
+        with self._lock:
+            self._closed = True
         self.watcher.close()
-        self.keepers.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._server.communicate(timeout=_CLOSE_TIMEOUT_SEC)
+        for _, keepers in self._servers:
+            keepers.close()
+        for server, _ in self._servers:
+            with suppress(subprocess.TimeoutExpired):
+                server.communicate(timeout=_CLOSE_TIMEOUT_SEC)
+        if self._supervisor:
+            self._supervisor.close()
+
+    def _start(self, *, filtered: bool) -> tuple[Keepers, int | None]:
+        """Returns a new server's keepers, and the descriptor that answers its filter, if it has one."""
+        if self._closed:
+            raise Closed
+        confinement = "confined" if self._confined else "unconfined"
+        # The end of the pipe tells `close` at once that the server has gone.
+        server, control = start_server(
+            "cold", self._scratch, confinement, env=self._env, stdout=subprocess.PIPE
+        )
+        keepers = Keepers(control)
+        self._servers.append((server, keepers))
+        try:
+            return keepers, _ask_for_filter(control, filtered and can_supervise(server.pid))
+        except (OSError, EOFError):
+            raise ServerGone from None
+
+
+def _ask_for_filter(control: socket.socket, wanted: bool) -> int | None:
+    wire.send(control, wanted)
+    fds = wire.receive(control)[1] if wanted else []
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    return fds[0] if fds else None
 
 
 def _allow_more_open_files() -> None:

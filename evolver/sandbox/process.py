@@ -18,8 +18,11 @@ from evolver.sandbox.files import Clip
 from evolver.sandbox.guest import tree, wire
 from evolver.sandbox.keepers import Keepers, ServerGone
 from evolver.sandbox.landlock import SCOPE_ABI, Access, abi
+from evolver.sandbox.network.wanted import refusal_sentence
+from evolver.sandbox.network.watch import Watch
 from evolver.sandbox.shared_memory import PrivateMemory
 from evolver.sandbox.spool import Spool
+from evolver.types.hosts import Connections
 
 _MB = 1024 * 1024
 _CHUNK = 64 * 1024
@@ -68,6 +71,8 @@ class ProcessSpec:
     access: Access | None
     ruleset: int | None
     """These two are None for an unconfined process."""
+    watch: Watch | None
+    """None leaves its network open."""
     memory: PrivateMemory | None = None
 
 
@@ -86,6 +91,8 @@ class Process:
         self._broken_limit: str | None = None
         self._keeper = keepers.take()
         self.channel = self._keeper.channel
+        if spec.watch:
+            spec.watch.network.watches[self._keeper.pid] = spec.watch
         (self._stdout, out), (self._stderr, err) = os.pipe(), os.pipe()
         limits = spec.limits
         self.pipes = {fd: Clip(limits.output_bytes) for fd in (self._stdout, self._stderr)}
@@ -207,9 +214,14 @@ class Process:
         exit_code, ms, cpu_ms, memory_mb = report
         stdout, stderr = (clip.value() for clip in self.pipes.values())
         headline = self._headline(exit_code, memory_mb, stderr)
+        connections = self._spec.watch.take() if self._spec.watch else Connections()
+        if headline and connections.refused_hosts:
+            headline = f"{headline} {refusal_sentence(connections.refused_hosts)}"
         problem = headline and problems.explain(headline, stderr, self._spec.cwd, self._spec.access)
         timed_out = self._broken_limit == "time"
-        self.done.set_result(Finished(exit_code, stdout, stderr, ms, timed_out, problem, cpu_ms, memory_mb))
+        self.done.set_result(
+            Finished(exit_code, stdout, stderr, ms, timed_out, problem, cpu_ms, memory_mb, connections)
+        )
 
     def abandon(self, error: BaseException | None = None) -> None:
         """Closing the keeper's socket makes it end the process."""
@@ -232,6 +244,8 @@ class Process:
             os.close(fd)
         if self._spool:
             self._spool.end()
+        if self._spec.watch:
+            self._spec.watch.network.watches.pop(self._keeper.pid, None)
         if self.tidy:
             self._keepers.give_back(self._keeper)
         else:

@@ -1,11 +1,12 @@
 """Evolver's end of warm start: servers in the user's interpreter that have done the imports already."""
 
+import itertools
 import os
 import socket
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evolver.sandbox.box import Sandbox
@@ -13,8 +14,10 @@ from evolver.sandbox.guest import wire
 from evolver.sandbox.imports import Imports
 from evolver.sandbox.installs import GUEST
 from evolver.sandbox.keepers import Keepers
+from evolver.sandbox.network.watch import Watch
 from evolver.sandbox.process import Limits, ProcessSpec
 from evolver.sandbox.shared_memory import can_cover
+from evolver.types.hosts import Connections
 
 _IMPORT_TIMEOUT_SEC = 120
 _IDLE_SERVERS = 2
@@ -30,6 +33,8 @@ class WarmServer:
     """The top-level names that it has loaded."""
     variables: Collection[str] = ()
     """The environment variables that those modules read as they loaded."""
+    connections: Connections = field(default_factory=Connections)
+    """Those of its imports, which each task would have made itself after a cold start."""
     users: int = 0
 
 
@@ -45,6 +50,7 @@ class WarmStart:
         self._starting = threading.Lock()
         self._lock = threading.Lock()
         self._said: set[str] = set()
+        self._numbers = itertools.count()
 
     def acquire(self, interpreter: Sequence[str], imports: Imports) -> WarmServer | None:
         """None means a cold start, and the user has been told why."""
@@ -94,20 +100,22 @@ class WarmStart:
 
     def _start(self, interpreter: Sequence[str], imports: Imports) -> WarmServer:
         ours, theirs = socket.socketpair()
+        log = self._home / f"warm-hosts-{next(self._numbers)}.log"
+        watch = Watch(self._sandbox.network, str(log), [str(self._home)], hooked=True)
         with theirs:
-            self._launch(interpreter, theirs.fileno())
+            self._launch(interpreter, theirs.fileno(), watch)
         report = {"unsafe": "its imports crash or hang when they are loaded ahead of it"}
         ours.settimeout(_IMPORT_TIMEOUT_SEC)
         with suppress(OSError, EOFError):
             wire.send(ours, imports.early)
             report = wire.receive(ours)[0]
         ours.settimeout(None)
-        server = WarmServer(Keepers(ours), **report)  # type: ignore[arg-type]
+        server = WarmServer(Keepers(ours), connections=watch.take(), **report)  # type: ignore[arg-type]
         if server.unsafe:
             server.keepers.close()
         return server
 
-    def _launch(self, interpreter: Sequence[str], control: int) -> None:
+    def _launch(self, interpreter: Sequence[str], control: int, watch: Watch) -> None:
         """A candidate chooses what the server imports, so the server is confined too."""
         cwd, temp = self._home / "warm-work", self._home / "warm-temp"
         for folder in (cwd, temp):
@@ -119,11 +127,10 @@ class WarmStart:
             # Each task's own rules close the rest of /dev again.
             ruleset = access.ruleset(shared_memory="/dev") if can_cover(access) else access.ruleset()
         argv = [*interpreter, str(GUEST / "boot.py"), "warm"]
-        env = {**self._env, "TMPDIR": str(temp), "PWD": str(cwd)}
+        env = {**self._env, **watch.env, "TMPDIR": str(temp), "PWD": str(cwd)}
         try:
-            self._sandbox.launch(
-                ProcessSpec(argv, str(cwd), env, Limits(float("inf")), control, access, ruleset)
-            )
+            spec = ProcessSpec(argv, str(cwd), env, Limits(float("inf")), control, access, ruleset, watch)
+            self._sandbox.launch(spec).done.add_done_callback(lambda _: watch.close())
         finally:
             if ruleset is not None:
                 os.close(ruleset)

@@ -3,14 +3,16 @@
 from contextlib import suppress
 from pathlib import Path
 
-from evolver.builds.command import is_numeric
 from evolver.builds.failure import BuildFailed
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.reporter import Reporter
+from evolver.sandbox.addresses import canonical
+from evolver.sandbox.guest.hosts import is_number
 from evolver.search.controls import broken_world
 from evolver.types.history import Build
-from evolver.wording import counted, last_line, listed
+from evolver.types.hosts import split_host
+from evolver.wording import counted, last_line, listed, some
 
 
 def drop_leftovers(name: str, evaluator: Evaluator, report: Reporter) -> bool:
@@ -58,9 +60,15 @@ def build_caveats(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
     """A host's number may change from day to day, so it is new only where the baseline contacts none."""
     build: Build | None = evaluator.preparer.figures(version).get("build")
     baseline = evaluator.history.baseline.row.build
-    if not (build and baseline) or build.hosts is None or baseline.hosts is None:
+    if not (build and baseline):
         return []
-    new = [
-        host for host in set(build.hosts) - set(baseline.hosts) if not (baseline.hosts and is_numeric(host))
-    ]
-    return [f"Its build contacts {counted(len(new), 'host')} that the baseline's does not."] if new else []
+    caveats = []
+    if build.hosts is not None and baseline.hosts is not None:
+        new = set(map(canonical, build.hosts)) - set(map(canonical, baseline.hosts))
+        if baseline.hosts:
+            new = {host for host in new if not is_number(split_host(host)[0])}
+        if new:
+            caveats.append(f"Its build contacts {counted(len(new), 'host')} that the baseline's does not.")
+    if refused := sorted(set(build.refused) - {*baseline.refused, *(baseline.hosts or ())}):
+        caveats.append(f"Its build would contact {some(refused, 3)}, which evolver refused.")
+    return caveats

@@ -16,7 +16,9 @@ def record(
     history, name = evaluator.history, decision.row.version
     fields = write_evidence(decision, evaluator, services)
     digest = evaluator.load(name).program.digest
-    finished = Record(sequence=len(history.records), digest=digest, conditions=conditions, **fields)
+    finished = Record(
+        sequence=len(history.records), digest=digest, conditions=conditions, network_closed=True, **fields
+    )
     if finished.row.verdict == "promoted":
         evaluator.forget(history.best.version)
     history.add(finished)

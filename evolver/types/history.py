@@ -90,6 +90,8 @@ class Build(Frozen):
     """Each `host:port` that it contacted, apart from the gateway. None where that cannot be seen."""
     unmetered: tuple[str, ...] = ()
     """Those of the hosts that it may have paid for model calls, which makes the cost unknown."""
+    refused: tuple[str, ...] = ()
+    """The hosts that it tried in vain, apart from telemetry."""
     made: tuple[str, ...] = ()
     """The new files and folders, up to 50."""
 

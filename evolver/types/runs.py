@@ -12,6 +12,7 @@ from typing import Protocol, TypeAlias
 from evolver.types.attachments import Attachments
 from evolver.types.base import Json
 from evolver.types.calls import Metering, ModelCall
+from evolver.types.hosts import Connections
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,7 @@ class Execution:
     cpu_ms: float = 0.0
     memory_mb: float = 0.0
     timed_out: bool = False
-    hosts: tuple[str, ...] | None = None
-    """Each `host:port` that it contacted, apart from evolver's own. None where that cannot be seen."""
+    connections: Connections = field(default_factory=Connections)
     metering: Metering | None = None
     """Set by an executor that opened its own gateway ticket, and then used in place of the caller's."""
     token: str = ""
@@ -112,6 +112,10 @@ class Executor(Protocol):
 
     @property
     def confined(self) -> bool: ...
+
+    @property
+    def kernel_closes_network(self) -> bool:
+        """False where only the hooks in Python and Node do."""
 
     def default_jobs(self, load: TaskLoad | None) -> int:
         """How many tasks to run at once where the user does not say. `load` is None until it is measured."""

@@ -41,6 +41,8 @@ class TaskRun(Frozen):
     """Each `host:port` that it contacted, apart from evolver's own. None where that was not seen."""
     unmetered: tuple[str, ...] = ()
     """Those of them that serve models. With any, its cost is unknown."""
+    refused: tuple[str, ...] = ()
+    """The hosts that it tried in vain, apart from telemetry."""
     offset: int | None = None
     """Where its trace starts in the private trace file. None for one in the version's folder."""
     startup_ms: float | None = None

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from evolver.config import HarnessConfig
 from evolver.executors.process.executor import LocalExecutor
 from evolver.sandbox.box import Sandbox
+from evolver.sandbox.network.rules import HostRules
 from evolver.types.runs import Job, Program
 
 PREAMBLE = """\
@@ -45,7 +46,9 @@ def program(folder, files):
 class Bench(ExitStack):
     """A sandbox and a local executor over `project`."""
 
-    def __init__(self, project, *, warm=True, env=None, hidden=(), mode="auto", **settings):
+    def __init__(
+        self, project, *, warm=True, env=None, hidden=(), mode="auto", allow=(), block=(), **settings
+    ):
         super().__init__()
         config = HarnessConfig(**{"command": "python3 harness.py", "entry": "harness.py", **settings})
         self.versions, self.notices = project / "versions", []
@@ -55,6 +58,7 @@ class Bench(ExitStack):
             hidden=[self.versions, *hidden],
             read=[project / path for path in config.read],
             project=project,
+            hosts=HostRules(tuple(allow), tuple(block)),
         )
         self.callback(self.sandbox.close)
         self.executor = LocalExecutor(self.sandbox, config, warm=warm, notify=self.notices.append)

@@ -19,6 +19,7 @@ from evolver import project
 from evolver.search import roles
 from evolver.types.calls import Metering, ModelCall
 from evolver.types.history import Authorship
+from evolver.types.hosts import Connections
 from evolver.types.runs import Execution
 from evolver.types.tasks import Marks, Scored
 from tests.support.project import task_lines
@@ -56,7 +57,7 @@ def model_call(tokens, model):
 
 
 class InProcessExecutor:
-    confined = True
+    confined = kernel_closes_network = True
 
     def __init__(self, loop):
         self._loop = loop
@@ -82,13 +83,15 @@ class InProcessExecutor:
         try:
             exec((job.program.folder / "harness.py").read_text(), names)
         except Exception as error:
-            future.set_result(Execution(error=f"{type(error).__name__}: {error}", ms=1.0, hosts=()))
+            future.set_result(
+                Execution(error=f"{type(error).__name__}: {error}", ms=1.0, connections=Connections(()))
+            )
         else:
             future.set_result(
                 Execution(
                     output=names["output"],
                     ms=names.get("ms", 1.0),
-                    hosts=names.get("hosts", ()),
+                    connections=Connections(names.get("hosts", ())),
                     metering=Metering(calls=calls) if calls else names.get("metering"),
                 )
             )

@@ -34,7 +34,7 @@ class LocalExecutor:
         self._sandbox, self._harness = sandbox, harness
         self._until_closed = ExitStack()
         self._home = self._until_closed.enter_context(sandbox.scratch())
-        self._env = base_environment(sandbox)
+        self._env = base_environment(sandbox) | sandbox.network_variables()
         # Elsewhere, system libraries do not survive a fork.
         self._warm = (
             WarmStart(sandbox, self._home, self._env, notify) if warm and sys.platform == "linux" else None
@@ -48,6 +48,10 @@ class LocalExecutor:
     @property
     def confined(self) -> bool:
         return self._sandbox.confined
+
+    @property
+    def kernel_closes_network(self) -> bool:
+        return self._sandbox.network.kernel_asks
 
     def submit(self, job: Job) -> Future[Execution]:
         result: Future[Execution] = Future()

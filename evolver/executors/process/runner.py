@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolver.config import HarnessConfig
-from evolver.executors.process.hosts import read_hosts
 from evolver.executors.process.modes import FileModes
 from evolver.executors.process.result import BadResult, read_output, read_startup_ms, read_traces
 from evolver.executors.process.serving import ServingJob
@@ -22,6 +21,8 @@ from evolver.sandbox.guest.folders import remove
 from evolver.sandbox.imports import Imports
 from evolver.sandbox.installs import GUEST
 from evolver.sandbox.keepers import ServerGone
+from evolver.sandbox.network.hooks import Hooks
+from evolver.sandbox.network.watch import Watch
 from evolver.sandbox.problems import explain
 from evolver.sandbox.process import Limits, ProcessSpec
 from evolver.sandbox.warm import WarmServer, WarmStart
@@ -50,9 +51,10 @@ class VersionRunner:
         self._limits = Limits(
             harness.timeout_per_task_sec, float, harness.memory_mb, MAX_LOG_BYTES, MAX_FILE_BYTES
         )
-        self._access = (
-            sandbox.access(staged.program, env["PATH"], staged.readable, []) if sandbox.confined else None
-        )
+        hooks = Hooks(staged.folder / "hooks")
+        staged.env |= hooks.variables({**env, **staged.env})
+        readable = [*staged.readable, hooks.folder]
+        self._access = sandbox.access(staged.program, env["PATH"], readable, []) if sandbox.confined else None
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._idle: list[Slot] = []
@@ -61,7 +63,7 @@ class VersionRunner:
         if self._interpreter:
             imports = staged.imports()
             self._server = self._acquire_server(imports)
-            self._precompile([*imports.sources, staged.hooks.python])
+            self._precompile([*imports.sources, hooks.python])
         own = [staged.folder, *sorted(staged.folder.rglob("*"))]
         above = [folder for folder in reversed(staged.folder.parents) if sandbox.is_scratch(folder)]
         # Checking every file after every task would be slow for a large version.
@@ -112,7 +114,13 @@ class VersionRunner:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
-        return Slot(self._staged, str(next(self._numbers)), self._sandbox, self._access)
+        return Slot(
+            self._staged,
+            str(next(self._numbers)),
+            self._sandbox,
+            self._access,
+            hooked=bool(self._interpreter),
+        )
 
     def _launch(self, spec: ProcessSpec) -> Process:
         """`spec.env` holds nothing of the base environment."""
@@ -139,11 +147,12 @@ class VersionRunner:
         argv = [*self._interpreter, str(GUEST / "precompile.py"), *map(str, sources)]
         # The version's own files stay off the import path: none of them may run with the right to write.
         env = {"PYTHONPATH": str(folder / "none")}
+        watch = Watch(self._sandbox.network, os.devnull, [])
         try:
-            self._launch(
-                ProcessSpec(argv, str(folder), env, Limits(_COMPILE_TIMEOUT_SEC), None, access, ruleset)
-            ).wait()
+            limits = Limits(_COMPILE_TIMEOUT_SEC)
+            self._launch(ProcessSpec(argv, str(folder), env, limits, None, access, ruleset, watch)).wait()
         finally:
+            watch.close()
             if ruleset is not None:
                 os.close(ruleset)
 
@@ -151,7 +160,7 @@ class VersionRunner:
         try:
             finished = process.wait()
             self._after_any_task.restore()
-            execution = self._collect(finished, slot, job)
+            execution = self._collect(finished, slot)
             if execution.error:
                 self._after_a_failure.restore()
         except Exception as error:
@@ -166,7 +175,7 @@ class VersionRunner:
             slot.close()
         result.set_result(execution)
 
-    def _collect(self, finished: Finished, slot: Slot, job: Job) -> Execution:
+    def _collect(self, finished: Finished, slot: Slot) -> Execution:
         output = None
         error = finished.problem
         if error is None:
@@ -174,6 +183,9 @@ class VersionRunner:
                 output = read_output(slot.output)
             except BadResult as problem:
                 error = explain(str(problem), finished.stderr, slot.work, slot.access)
+        connections = finished.connections
+        if self._server:
+            connections = connections.plus(self._server.connections)
         return Execution(
             output=output,
             error=error and with_advice(slot.without_folder(error)),
@@ -185,5 +197,5 @@ class VersionRunner:
             cpu_ms=finished.cpu_ms,
             memory_mb=finished.memory_mb,
             timed_out=finished.timed_out,
-            hosts=read_hosts(slot.hosts_log, job.env, watched=bool(self._interpreter)),
+            connections=connections,
         )

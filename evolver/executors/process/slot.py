@@ -13,9 +13,9 @@ from evolver.executors.process.trees import lay_over
 from evolver.executors.process.writable import WritableCopies
 from evolver.sandbox.box import Sandbox
 from evolver.sandbox.guest.folders import remove
-from evolver.sandbox.guest.hosts import LOG_VARIABLE
 from evolver.sandbox.guest.namespaces import SHARED_MEMORY
 from evolver.sandbox.landlock import Access
+from evolver.sandbox.network.watch import Watch
 from evolver.sandbox.process import Limits, ProcessSpec
 from evolver.types.base import Json
 from evolver.types.runs import Job
@@ -30,14 +30,15 @@ _Mark = tuple[int, int, int, int]
 class Slot:
     """`prepare` it for each task, start a process from `spec`, and `close` it in the end."""
 
-    def __init__(self, staged: StagedVersion, name: str, sandbox: Sandbox, access: Access | None) -> None:
+    def __init__(
+        self, staged: StagedVersion, name: str, sandbox: Sandbox, access: Access | None, *, hooked: bool
+    ) -> None:
         """`access` is what all tasks of this version have. None is for unconfined ones."""
         folder = staged.folder / name
         self._folder = str(folder)
         self.work, self.traces, self.temp = (f"{folder}/{part}" for part in ("work", "traces", "tmp"))
         self.input = f"{folder}/input.json"
         self.output = f"{folder}/output.json"
-        self.hosts_log = f"{folder}/hosts.log"
         self._marks: dict[str, dict[str, _Mark | None]] = {}
         folder.mkdir(mode=0o700)
         self._task_files = f"{folder}.task"
@@ -55,15 +56,16 @@ class Slot:
         self._code = self._moved(str(staged.code))
         places = {"input": self.input, "output": self.output, "traces_dir": self.traces}
         self.argv = [self._moved(word) for word in staged.argv(places)]
+        own = [self._folder, *self._copies.folders]
+        self.watch = Watch(sandbox.network, f"{folder}/hosts.log", own, hooked=hooked)
         self.env = {
             **self._copies.variables(sandbox.env),
             **{name: self._moved(value) for name, value in staged.env.items()},
             "TMPDIR": self.temp,
             "PWD": self.work,
-            LOG_VARIABLE: self.hosts_log,
+            **self.watch.env,
         }
         """What its processes add to the base environment."""
-        own = [self._folder, *self._copies.folders]
         self.access = access and Access(
             [*access.read, self._task_files], [*access.write, *own], access.hidden
         )
@@ -76,7 +78,9 @@ class Slot:
     def spec(self, env: Mapping[str, str], limits: Limits, stdin: int | None) -> ProcessSpec:
         """Its environment is still to be laid over the base environment."""
         env = {**self.env, **env}
-        return ProcessSpec(self.argv, self.work, env, limits, stdin, self.access, self.ruleset, self.memory)
+        return ProcessSpec(
+            self.argv, self.work, env, limits, stdin, self.access, self.ruleset, self.watch, self.memory
+        )
 
     def without_folder(self, text: str) -> str:
         """The text with the version's files under their own names."""
@@ -101,6 +105,7 @@ class Slot:
                 self._marks.pop(path, None)
                 remove(path)
         self._copies.renew()
+        self.watch.reset()
         for path in (self.work, self.traces, self.temp):
             if path not in self._marks or not os.path.lexists(path):
                 os.mkdir(path)
@@ -114,6 +119,7 @@ class Slot:
         return path in self._marks and all(_mark(each) == mark for each, mark in self._marks[path].items())
 
     def close(self) -> None:
+        self.watch.close()
         if self.ruleset is not None:
             os.close(self.ruleset)
             self.ruleset = None

@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 
 from evolver.config import HarnessConfig
 from evolver.executors.process.command_line import command_words, harness_python
-from evolver.executors.process.hosts import HostHooks
 from evolver.executors.process.trees import lay_over
 from evolver.sandbox.box import Sandbox
 from evolver.sandbox.imports import Imports, scan
@@ -42,7 +41,6 @@ class StagedVersion:
         words = command_words(harness)
         self.python = harness_python(harness.command, sandbox, folder, env["PATH"], self._names)
         self.folder = folder
-        self.hooks = HostHooks(folder / "hooks")
         self.packages = program.packages
         self.writable = harness.writable
         layers = [program.packages] if program.packages else []
@@ -50,16 +48,13 @@ class StagedVersion:
         self.code = self.tree / self._package_name()
         """Holds the version's files. It lies below `tree` where the version is itself a package."""
         self._library = folder / "lib"
-        self.readable = (self.tree, self._library, self.hooks.folder, *layers)
+        self.readable = (self.tree, self._library, *layers)
         self._copy(program.folder)
         if program.built:
             self._add_built(program.built)
         self._roots = list(dict.fromkeys(self._import_roots()))
-        path = [*map(str, [self.hooks.folder, *self._roots, self._library, *layers]), env.get("PYTHONPATH")]
-        self.env = {
-            "PYTHONPATH": ":".join(filter(None, path)),
-            "NODE_OPTIONS": self.hooks.node_options(env.get("NODE_OPTIONS", "")),
-        }
+        path = [*map(str, [*self._roots, self._library, *layers]), env.get("PYTHONPATH")]
+        self.env = {"PYTHONPATH": ":".join(filter(None, path))}
         """What this version adds to the base environment."""
         if program.packages:
             self.env["PATH"] = f"{program.packages / 'bin'}:{env['PATH']}"

@@ -76,7 +76,9 @@ def _start_local(until_closed: ExitStack) -> str:
         *("--min-worker-port=0", "--max-worker-port=0"),
     ]
     env = {"TMPDIR": tempfile.gettempdir()}
-    head = until_closed.enter_context(sandbox.start(Command(argv, Path(folder), env, timeout_sec=math.inf)))
+    head = until_closed.enter_context(
+        sandbox.start(Command(argv, Path(folder), env, timeout_sec=math.inf, open_network=True))
+    )
     importlib.import_module("ray")  # Slow, so it is done while Ray starts.
     if not any(b"Ray runtime started" in line for line in head.lines()):
         raise OutsideError(f"Could not start Ray. {head.wait().problem or ''}", "Try --executor local.")

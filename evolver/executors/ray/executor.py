@@ -75,6 +75,7 @@ class RayExecutor:
             sandbox.read,
             sandbox.project,
             sandbox.sources,
+            sandbox.hosts,
             harness,
             warm,
         )
@@ -93,7 +94,10 @@ class RayExecutor:
         with ExitStack() as stack:
             self._ray = cluster.connect(None, stack)
             stack.callback(self._dismiss_workers)
-            self.confined, self._capacity = self._open_nodes()
+            nodes, cores = self._open_nodes()
+            self.confined = sandbox.confined and all(node.confined for node in nodes)
+            self.kernel_closes_network = all(node.kernel_closes_network for node in nodes)
+            self._capacity = Capacity(cores, sum(node.memory_mb for node in nodes), len(nodes))
             self._until_closed = stack.pop_all()
         self._thread = threading.Thread(target=self._serve, name="ray", daemon=True)
         self._thread.start()
@@ -126,7 +130,8 @@ class RayExecutor:
         self._fail_all(Closed())
         self._until_closed.close()
 
-    def _open_nodes(self) -> tuple[bool, Capacity]:
+    def _open_nodes(self) -> tuple[list[NodeFacts], int]:
+        """Returns what each node says of itself, and the cores of all."""
         self._survey()
         for worker in list(self._workers.values()):
             try:
@@ -140,9 +145,7 @@ class RayExecutor:
         if not self._workers:
             raise self._no_nodes()
         nodes = [worker.opened.result() for worker in self._workers.values()]
-        cores = sum(worker.cores for worker in self._workers.values())
-        confined = self._sandbox.confined and all(node.confined for node in nodes)
-        return confined, Capacity(cores, sum(node.memory_mb for node in nodes), len(nodes))
+        return nodes, sum(worker.cores for worker in self._workers.values())
 
     def _serve(self) -> None:
         next_tick, next_survey = 0.0, time.monotonic() + _SURVEY_SEC
@@ -202,6 +205,8 @@ class RayExecutor:
         fit = [worker for worker in self._workers.values() if worker.ready]
         if self.confined:  # A node that joins later must not lower what has been promised.
             fit = [worker for worker in fit if worker.opened.result().confined]
+        if self.kernel_closes_network:
+            fit = [worker for worker in fit if worker.opened.result().kernel_closes_network]
         if not fit:
             if all(worker.ready for worker in self._workers.values()):
                 result.set_exception(self._no_nodes())

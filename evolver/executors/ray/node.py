@@ -13,6 +13,7 @@ from evolver.executors.concurrency import local_capacity
 from evolver.executors.process.executor import LocalExecutor
 from evolver.executors.ray.packing import PackedAttachments, PackedProgram, unpack, unpack_attachments
 from evolver.sandbox.box import Sandbox
+from evolver.sandbox.network.rules import HostRules
 from evolver.types.base import Json
 from evolver.types.runs import Execution, Job, Program
 
@@ -33,6 +34,7 @@ class NodeSettings:
     read: Sequence[str]
     project: Path | None
     sources: Sequence[str]
+    hosts: HostRules
     harness: HarnessConfig
     warm: bool
 
@@ -40,6 +42,7 @@ class NodeSettings:
 @dataclass(frozen=True)
 class NodeFacts:
     confined: bool
+    kernel_closes_network: bool
     memory_mb: float
 
 
@@ -57,6 +60,7 @@ class Node:
             read=[Path(path) for path in settings.read],
             project=settings.project if settings.project and os.path.isdir(settings.project) else None,
             sources=[Path(path) for path in settings.sources],
+            hosts=settings.hosts,
         )
         self._notices: list[str] = []
         self._executor = LocalExecutor(
@@ -64,7 +68,9 @@ class Node:
         )
         self._programs: dict[int, tuple[Program, ExitStack]] = {}
         self._waited_sec: Mapping[int, float] = {}
-        return NodeFacts(self._sandbox.confined, local_capacity().memory_mb)
+        return NodeFacts(
+            self._sandbox.confined, self._executor.kernel_closes_network, local_capacity().memory_mb
+        )
 
     async def stage(self, shipment: int, packed: PackedProgram) -> int:
         until_released = ExitStack()

@@ -49,6 +49,10 @@ class ResidentExecutor:
     def confined(self) -> bool:
         return self._local.confined
 
+    @property
+    def kernel_closes_network(self) -> bool:
+        return self._local.kernel_closes_network
+
     def default_jobs(self, load: TaskLoad | None) -> int:
         # For each busy worker, an idle one of another split or version is kept.
         return self._local.default_jobs(load and replace(load, memory_mb=2 * load.memory_mb))

@@ -1,52 +1,45 @@
-"""Puts each task's files into the slot that a worker keeps, and takes its traces and log of hosts out."""
+"""Puts each task's files into the slot that a worker keeps, and takes its traces and connections out."""
 
 import os
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 
-from evolver.executors.process.hosts import MAX_HOSTS, own_port_lines, parse_hosts, read_log
 from evolver.executors.process.result import read_traces
 from evolver.executors.process.slot import Slot
 from evolver.sandbox.guest.folders import remove
 from evolver.types.base import Json
+from evolver.types.hosts import Connections
 from evolver.types.runs import Job
 
 
 class TaskFiles:
     """Thread-safe."""
 
-    def __init__(self, slot: Slot, env: Mapping[str, str]) -> None:
+    def __init__(self, slot: Slot) -> None:
         self._slot: Slot | None = slot
-        self._env = env
         self._lock = threading.Lock()
         self._traces: dict[str, bytes] = {}
-        self._log = ""
-        self._loading_log: str | None = None
-        """None while nothing shows that the worker is watched."""
-        self._own_ports: list[str] = []
+        self._of_loading = Connections()
 
     def loaded(self) -> None:
         """What the loading contacted counts for every task, as it would without a resident worker."""
         with self._lock:
             self._empty_slot()
+            if self._slot:
+                self._of_loading = self._slot.watch.take()
 
     def hand_over(self, job: Job) -> Json:
         """Its task, with the paths of its files."""
         with self._lock:
             return self._slot.with_files(job) if self._slot else job.task
 
-    def take(self) -> tuple[dict[str, bytes], tuple[str, ...] | None]:
-        """The traces and hosts since the last time."""
+    def take(self) -> tuple[dict[str, bytes], Connections]:
+        """Returns the traces and connections since the last time."""
         with self._lock:
             self._empty_slot()
-            traces, log = self._traces, self._log
-            self._traces, self._log = {}, ""
-        if self._loading_log is None:
-            return traces, None
-        log = "\n".join([self._loading_log, *self._own_ports, log])
-        self._own_ports = list(dict.fromkeys(own_port_lines(log)))[-MAX_HOSTS:]
-        return traces, parse_hosts(log, self._env)
+            traces, self._traces = self._traces, {}
+            connections = self._slot.watch.take() if self._slot else Connections()
+        return traces, connections.plus(self._of_loading)
 
     def leave_slot(self) -> None:
         """The process has ended, and its slot may go to a worker of another split."""
@@ -58,13 +51,6 @@ class TaskFiles:
         slot = self._slot
         if slot is None:
             return
-        log = read_log(slot.hosts_log)
-        if log is not None:
-            remove(slot.hosts_log)
-            if self._loading_log is None:
-                self._loading_log = log
-            else:
-                self._log += log
         if not slot.untouched(slot.traces):
             self._traces |= read_traces(slot.traces)
             remove(slot.traces)

@@ -138,8 +138,8 @@ class ResidentWorker:
 
     def _completed(self, ran: Execution, metering: Metering, ms: float) -> Execution:
         if self._files:
-            traces, hosts = self._files.take()
-            ran = replace(ran, extra=traces, hosts=hosts)
+            traces, connections = self._files.take()
+            ran = replace(ran, extra=traces, connections=connections.plus(ran.connections))
         return replace(ran, ms=ms, metering=metering, token=self._token)
 
     @contextmanager
@@ -154,7 +154,7 @@ class ResidentWorker:
                 self._turn = None
 
     def _attach(self, process: Process, slot: Slot) -> None:
-        files = self._files = TaskFiles(slot, self.first.env)
+        files = self._files = TaskFiles(slot)
         process.done.add_done_callback(lambda _: files.leave_slot())
         self._process = process
         self._began = time.monotonic()  # Staging, and any build, are no part of the loading.

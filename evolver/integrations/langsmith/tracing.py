@@ -77,6 +77,11 @@ class Tracer:
             return None
         return "The proposer had your LangSmith key, so it could read any test tasks that LangSmith holds."
 
+    @property
+    def urls(self) -> list[str]:
+        """The inbox's, which confined processes may reach."""
+        return [self._inbox.port.url] if self._inbox else []
+
     def public_env(self, env: Mapping[str, str]) -> dict[str, str]:
         """The base environment of confined processes: no key, and no tracing."""
         if self._account is None or self._inbox is None:

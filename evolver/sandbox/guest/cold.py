@@ -5,7 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 
-from . import folders, keeper, kernel, wire
+from . import folders, keeper, kernel, seccomp, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,8 +15,13 @@ if TYPE_CHECKING:
 def main(scratch: str, confinement: str) -> None:
     if confinement == "confined":
         kernel.drop_privileges()
-    keeper.serve(wire.take_stdin(), _execute)
-    folders.remove(scratch)
+    control = wire.take_stdin()
+    try:
+        if wire.receive(control)[0]:
+            seccomp.hand_over_listener(control)
+        keeper.serve(control, _execute)
+    finally:
+        folders.remove(scratch)
 
 
 def _execute(request: keeper.Request) -> NoReturn:

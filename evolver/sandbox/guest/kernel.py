@@ -40,9 +40,13 @@ def die_with_parent() -> None:
         libc.prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
 
 
+def forbid_new_privileges() -> None:
+    checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+
+
 def drop_privileges() -> None:
     """Gives up every capability for good: without new privileges, not even root's exec restores them."""
-    checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    forbid_new_privileges()
     checked(_capset(_CAPABILITY_HEADER, _NO_CAPABILITIES))
 
 

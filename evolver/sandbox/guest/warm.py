@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 def main() -> None:
     control = wire.take_stdin()
-    log = hosts.HostLog()
-    hosts.SocketSpy(log).install()
+    guard = hosts.SocketGuard()
+    guard.install()
     env_files.install()
     loaded = preload.Preloaded(wire.receive(control)[0])
     modules = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
@@ -26,7 +26,7 @@ def main() -> None:
 
         def become(request: keeper.Request) -> NoReturn:
             runner.replace_main(request["argv"], request["env"])
-            log.start_task(request["env"].get(hosts.LOG_VARIABLE, ""))
+            guard.after_fork(request["env"])
             loaded.freshen()
             runner.run()
 

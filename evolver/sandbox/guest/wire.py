@@ -20,8 +20,10 @@ _MARSHAL_FORMAT = 4  # The two ends may be different versions of Python.
 def send(channel: _socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
     body = marshal.dumps(message, _MARSHAL_FORMAT)
     data = len(body).to_bytes(_INT, "big") + body
-    packed = b"".join([fd.to_bytes(_INT, sys.byteorder) for fd in fds])
-    sent = channel.sendmsg([data], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if fds else [])
+    sent = 0
+    if fds:  # Only then, since the kernel asks evolver about each `sendmsg` where the network is closed.
+        packed = b"".join([fd.to_bytes(_INT, sys.byteorder) for fd in fds])
+        sent = channel.sendmsg([data], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
     if sent < len(data):
         channel.sendall(data[sent:])
 

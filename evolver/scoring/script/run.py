@@ -13,6 +13,7 @@ from evolver.errors import InputError, OutsideError
 from evolver.gateway.gateway import Gateway
 from evolver.sandbox.box import Command, Sandbox
 from evolver.sandbox.files import read_plain
+from evolver.sandbox.network.wanted import Source
 from evolver.scoring.script.output import ScriptFailure, ScriptScores, parse_scores
 from evolver.types.attachments import Attachments
 from evolver.types.base import Json
@@ -20,6 +21,7 @@ from evolver.types.calls import Refusal
 from evolver.types.names import file_names
 from evolver.types.tasks import Task
 from evolver.workspace.attachments import hand_over
+from evolver.workspace.files import walk
 from evolver.workspace.folder import Workspace
 
 MAX_SCORES_BYTES = 100_000_000
@@ -86,6 +88,9 @@ class EvalScript:
                 )
             )
             metering = ticket.close()
+        if finished.connections.wanted:
+            files = [name for name, _ in walk(self.folder, lambda name: name == "tasks")]
+            Source("the scorer", self.folder, files, self.sandbox.env).stop_for(finished.connections)
         if metering.refusal:
             raise ScriptRefused(metering.refusal)
         if metering.declined:

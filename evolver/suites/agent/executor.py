@@ -41,6 +41,10 @@ class AgentExecutor:
     def confined(self) -> bool:
         return self._sandbox.confined
 
+    @property
+    def kernel_closes_network(self) -> bool:
+        return self._sandbox.network.kernel_asks
+
     def default_jobs(self, load: TaskLoad | None) -> int:
         """An agent's load is not measured."""
         return AGENTS_AT_ONCE

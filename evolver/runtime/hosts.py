@@ -1,0 +1,70 @@
+"""The hosts that a command allows and blocks, and which of those choices the project keeps."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from evolver.config import Config, RunConfig
+from evolver.gateway.endpoints import find_endpoints
+from evolver.gateway.model_hosts import MODEL_HOSTS
+from evolver.gateway.providers import PROVIDERS, find_upstreams
+from evolver.options import with_hosts_of
+from evolver.sandbox.addresses import address_of_url
+from evolver.sandbox.network.rules import HostRules, covers
+from evolver.workspace.files import write_json
+from evolver.workspace.folder import Workspace
+
+_CHOICES = ("allow_hosts", "block_hosts")
+_ASKED = "hosts_asked.json"
+
+
+def host_rules(run: RunConfig, environ: Mapping[str, str], own_urls: Iterable[str]) -> HostRules:
+    """Returns the user's choices, with the model servers that need none. `own_urls` are evolver's."""
+    servers = [*find_upstreams(environ).values(), *find_endpoints(environ, run.upstreams).values()]
+    allowed = _addresses(server.url for server in servers)
+    if not run.gateway:
+        allowed += _addresses(provider.default_url for provider in PROVIDERS.values())
+        allowed += [f"{host}:443" for host in MODEL_HOSTS]
+    named = [pattern for pattern in run.block_hosts if pattern != "*"]
+    allowed = [host for host in allowed if not any(covers(pattern, host) for pattern in named)]
+    return HostRules((*run.allow_hosts, *allowed), run.block_hosts, tuple(_addresses(own_urls)))
+
+
+def with_stored_hosts(config: Config, workspace: Workspace) -> Config:
+    """Returns the settings with the project's hosts beside those of the command's flags."""
+    hosts = with_hosts_of(_choices(workspace.config().run), _choices(config.run))
+    return config.model_copy(update={"run": config.run.model_copy(update=hosts)})
+
+
+def note_asked(workspace: Workspace, hosts: Iterable[str]) -> None:
+    """Remembers the hosts that a command stopped for, so that the answer is kept."""
+    with suppress(OSError):  # The stop itself matters more.
+        write_json(workspace.private / _ASKED, sorted({*_asked(workspace), *hosts}))
+
+
+def keep_answers(workspace: Workspace, run: RunConfig, *, all_of_them: bool) -> list[str]:
+    """Stores the flags that answer such a stop, and returns them. Any other holds for its one command."""
+    stored, asked = _choices(workspace.config().run), _asked(workspace)
+    answers: dict[str, list[str]] = {}
+    for name, patterns in _choices(run).items():
+        new = [pattern for pattern in patterns if pattern not in stored[name]]
+        answers[name] = [one for one in new if all_of_them or any(covers(one, host) for host in asked)]
+    if any(answers.values()):
+        settings = workspace.settings()
+        settings["run"] = settings.get("run", {}) | with_hosts_of(stored, answers)
+        write_json(workspace.config_file, settings)
+    return [pattern for patterns in answers.values() for pattern in patterns]
+
+
+def _choices(run: RunConfig) -> dict[str, tuple[str, ...]]:
+    return {name: getattr(run, name) for name in _CHOICES}
+
+
+def _asked(workspace: Workspace) -> list[str]:
+    with suppress(OSError, ValueError, TypeError):
+        return list(map(str, json.loads((workspace.private / _ASKED).read_bytes())))
+    return []
+
+
+def _addresses(urls: Iterable[str]) -> list[str]:
+    return [found for found in map(address_of_url, urls) if found]

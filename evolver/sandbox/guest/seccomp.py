@@ -1,0 +1,110 @@
+"""Has the kernel ask evolver before this process, or any that it starts, names a place to send to."""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import ctypes
+import os
+import struct
+
+from . import wire
+from .kernel import LINUX, forbid_new_privileges, libc
+
+CALLS = {
+    "x86_64": {
+        "arch": 0xC000003E,
+        "seccomp": 317,
+        "connect": 42,
+        "sendto": 44,
+        "sendmsg": 46,
+        "sendmmsg": 307,
+    },
+    "aarch64": {
+        "arch": 0xC00000B7,
+        "seccomp": 277,
+        "connect": 203,
+        "sendto": 206,
+        "sendmsg": 211,
+        "sendmmsg": 269,
+    },
+}.get(os.uname().machine, {})
+"""The kernel's number for this kind of machine, and for its system calls. Empty for any other kind."""
+LONGEST_DNS_QUESTION = 300
+
+_IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x40000000
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_CALL, _ARCH, _SENT_BYTES, _SEND_FLAGS, _ADDRESS_LOW, _ADDRESS_HIGH = 0, 4, 32, 40, 48, 52
+_ANSWERS = {"allow": 0x7FFF0000, "ask": 0x7FC00000, "no such call": 0x50000 | 38}
+_MSG_NOSIGNAL = 0x4000
+_SET_FILTER, _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1, 4, 8, 32
+
+
+def hand_over_listener(control: _socket.socket) -> None:
+    """Installs the filter, and sends evolver the descriptor that answers it, if the system allows that."""
+    fds: list[int] = []
+    installed, sent = _thread.allocate_lock(), _thread.allocate_lock()
+
+    def send() -> None:
+        try:
+            installed.acquire()
+            wire.send(control, None, fds)
+        finally:
+            sent.release()
+
+    installed.acquire()
+    sent.acquire()
+    # A filter binds its own thread alone, which could not send the descriptor without waiting for an answer.
+    _thread.start_new_thread(send, ())
+    listener = _install()
+    if listener >= 0:
+        fds.append(listener)
+    installed.release()
+    sent.acquire()
+    for fd in fds:
+        os.close(fd)
+
+
+def _install() -> int:
+    if not (LINUX and CALLS):
+        return -1
+    forbid_new_privileges()
+    code = _filter()
+    buffer = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    flags = _NEW_LISTENER | _SPEC_ALLOW
+    # From Linux 5.19 on, a signal need not cut short a call that waits for its answer.
+    listener: int = libc.syscall(CALLS["seccomp"], _SET_FILTER, flags | _WAIT_KILLABLE, program)
+    if listener < 0:
+        listener = libc.syscall(CALLS["seccomp"], _SET_FILTER, flags, program)
+    return listener
+
+
+def _filter() -> bytes:
+    """Returns the BPF program. A step jumps to one answer if its test holds, and to another if not."""
+    steps = [
+        (_LOAD, _ARCH, "", ""),
+        (_IF_EQUAL, CALLS["arch"], "", "no such call"),
+        (_LOAD, _CALL, "", ""),
+        (_IF_AT_LEAST, _FIRST_X32_CALL, "no such call", ""),
+        (_IF_EQUAL, _IO_URING_SETUP, "no such call", ""),  # It connects without a system call.
+        (_IF_EQUAL, CALLS["connect"], "ask", ""),
+        (_IF_EQUAL, CALLS["sendmsg"], "ask", ""),
+        (_IF_EQUAL, CALLS["sendmmsg"], "ask", ""),
+        (_IF_EQUAL, CALLS["sendto"], "", "allow"),
+        (_LOAD, _ADDRESS_LOW, "", ""),
+        (_IF_EQUAL, 0, "", "ask"),
+        (_LOAD, _ADDRESS_HIGH, "", ""),
+        (_IF_EQUAL, 0, "", "ask"),
+        # It names no address. This is how glibc sends a DNS question, which tells the name of what follows.
+        (_LOAD, _SEND_FLAGS, "", ""),
+        (_IF_EQUAL, _MSG_NOSIGNAL, "", "allow"),
+        (_LOAD, _SENT_BYTES, "", ""),
+        (_IF_AT_LEAST, LONGEST_DNS_QUESTION, "allow", "ask"),
+    ]
+    places = {answer: len(steps) + index for index, answer in enumerate(_ANSWERS)}
+    code = b""
+    for index, (operation, value, *targets) in enumerate(steps):
+        jumps = [places[target] - index - 1 if target else 0 for target in targets]
+        code += struct.pack("=HBBI", operation, *jumps, value)
+    return code + b"".join(struct.pack("=HBBI", _RETURN, 0, 0, value) for value in _ANSWERS.values())
