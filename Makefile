@@ -49,7 +49,7 @@ soak: .venv/.dev tools ## The long forms: kills, fuzzing, limits, 500 versions
 	$(BIN)/pytest -q --timeout 3600 -m "online and soak"
 
 soak-unconfined: .venv/.dev tools ## All tests, with Landlock taken away
-	.ci/offline $(BIN)/python tests/support/no_landlock.py $(PYTEST) -m "not soak and not online"
+	.ci/offline $(BIN)/python tests/support/old_kernel.py $(PYTEST) -m "not soak and not online"
 
 soak-promptfoo: .venv/.dev ## The assertions' scores against promptfoo itself, which it installs
 	npm install --prefix .tools/promptfoo --no-package-lock --no-audit --no-fund --loglevel error $(PROMPTFOO)

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from evolver.config import Effort, SandboxMode
+from evolver.config import Effort, RunConfig, SandboxMode
 from evolver.types.history import Measure
 
 Place: TypeAlias = str | PathLike[str]
@@ -193,6 +193,11 @@ def with_paths(options: Mapping[str, Any], moved: Callable[[str, Place], Place])
     return result
 
 
+def hosts_of(run: RunConfig) -> dict[str, tuple[str, ...]]:
+    """Returns the allowed and the blocked hosts of the settings, as options."""
+    return {"allow_hosts": run.allow_hosts, "block_hosts": run.block_hosts}
+
+
 def with_hosts_of(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the later options, whose hosts add to the earlier ones. The later choice for a host wins."""
     options = dict(later)
@@ -205,11 +210,14 @@ def with_hosts_of(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[
 
 
 def overlaid(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. One that names another scorer or other tasks also drops those of the earlier."""
+    """Later layers win. One that names another scorer or other tasks also drops those of the earlier.
+
+    Hosts add up.
+    """
     options: dict[str, Any] = {}
     for layer in layers:
         for rivals in (SCORER_SOURCES, TASK_SOURCES):
             if layer.keys() & set(rivals):
                 options = {name: value for name, value in options.items() if name not in rivals}
-        options |= layer
+        options |= with_hosts_of(options, layer)
     return options

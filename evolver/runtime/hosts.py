@@ -8,13 +8,12 @@ from evolver.config import Config, RunConfig
 from evolver.gateway.endpoints import find_endpoints
 from evolver.gateway.model_hosts import MODEL_HOSTS
 from evolver.gateway.providers import PROVIDERS, find_upstreams
-from evolver.options import with_hosts_of
+from evolver.options import hosts_of, with_hosts_of
 from evolver.sandbox.addresses import address_of_url
 from evolver.sandbox.network.rules import HostRules, covers
 from evolver.workspace.files import write_json
 from evolver.workspace.folder import Workspace
 
-_CHOICES = ("allow_hosts", "block_hosts")
 _ASKED = "hosts_asked.json"
 
 
@@ -32,7 +31,7 @@ def host_rules(run: RunConfig, environ: Mapping[str, str], own_urls: Iterable[st
 
 def with_stored_hosts(config: Config, workspace: Workspace) -> Config:
     """Returns the settings with the project's hosts beside those of the command's flags."""
-    hosts = with_hosts_of(_choices(workspace.config().run), _choices(config.run))
+    hosts = with_hosts_of(hosts_of(workspace.config().run), hosts_of(config.run))
     return config.model_copy(update={"run": config.run.model_copy(update=hosts)})
 
 
@@ -44,9 +43,9 @@ def note_asked(workspace: Workspace, hosts: Iterable[str]) -> None:
 
 def keep_answers(workspace: Workspace, run: RunConfig, *, all_of_them: bool) -> list[str]:
     """Stores the flags that answer such a stop, and returns them. Any other holds for its one command."""
-    stored, asked = _choices(workspace.config().run), _asked(workspace)
+    stored, asked = hosts_of(workspace.config().run), _asked(workspace)
     answers: dict[str, list[str]] = {}
-    for name, patterns in _choices(run).items():
+    for name, patterns in hosts_of(run).items():
         new = [pattern for pattern in patterns if pattern not in stored[name]]
         answers[name] = [one for one in new if all_of_them or any(covers(one, host) for host in asked)]
     if any(answers.values()):
@@ -54,10 +53,6 @@ def keep_answers(workspace: Workspace, run: RunConfig, *, all_of_them: bool) -> 
         settings["run"] = settings.get("run", {}) | with_hosts_of(stored, answers)
         write_json(workspace.config_file, settings)
     return [pattern for patterns in answers.values() for pattern in patterns]
-
-
-def _choices(run: RunConfig) -> dict[str, tuple[str, ...]]:
-    return {name: getattr(run, name) for name in _CHOICES}
 
 
 def _asked(workspace: Workspace) -> list[str]:

@@ -138,7 +138,7 @@ class Sandbox:
         try:
             if keepers is None:
                 keepers = launcher.guarded_keepers()[0] if spec.watch else launcher.open_keepers()
-            process = Process(keepers, spec, spool)
+            process = Process(keepers, spec, launcher.running, spool)
         except ServerGone:
             if self._closed:
                 raise Closed from None

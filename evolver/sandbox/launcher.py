@@ -2,7 +2,6 @@
 
 import os
 import resource
-import socket
 import subprocess
 import threading
 from collections.abc import Mapping
@@ -13,9 +12,10 @@ from evolver.sandbox.guest import wire
 from evolver.sandbox.keepers import Keepers, ServerGone
 from evolver.sandbox.network.proxy import users_proxies
 from evolver.sandbox.network.rules import HostRules
-from evolver.sandbox.network.supervisor import Supervisor, can_supervise
 from evolver.sandbox.network.watch import Network
+from evolver.sandbox.process import ProcessSpec
 from evolver.sandbox.servers import start_server
+from evolver.sandbox.supervisor import Supervisor, can_supervise
 from evolver.sandbox.watcher import Watcher
 
 _OPEN_FILES = 10_240  # A running process takes seven. macOS allows no more than this.
@@ -34,24 +34,23 @@ class Launcher:
         self._servers: list[tuple[subprocess.Popen[bytes], Keepers]] = []
         self._open: Keepers | None = None
         self._guarded: tuple[Keepers, Network] | None = None
-        self._supervisor: Supervisor | None = None
+        self._supervisors: list[Supervisor] = []
+        self.running: dict[int, ProcessSpec] = {}
+        """By keeper, for the supervisors."""
         self.watcher = Watcher()
 
     def open_keepers(self) -> Keepers:
         """Returns those for processes that may connect anywhere."""
         with self._lock:
             if self._open is None:
-                self._open, _ = self._start(filtered=False)
+                self._open, _ = self._start(network=False)
             return self._open
 
     def guarded_keepers(self) -> tuple[Keepers, Network]:
         with self._lock:
             if self._guarded is None:
-                keepers, listener = self._start(filtered=self._confined or not self._rules.allows_all)
-                network = Network(self._rules, listener is not None, users_proxies(self._env))
-                if listener is not None:
-                    self._supervisor = Supervisor(listener, self._rules, network.watches)
-                self._guarded = keepers, network
+                keepers, kernel_asks = self._start(network=self._confined or not self._rules.allows_all)
+                self._guarded = keepers, Network(self._rules, kernel_asks, users_proxies(self._env))
             return self._guarded
 
     def close(self) -> None:
@@ -63,11 +62,11 @@ class Launcher:
         for server, _ in self._servers:
             with suppress(subprocess.TimeoutExpired):
                 server.communicate(timeout=_CLOSE_TIMEOUT_SEC)
-        if self._supervisor:
-            self._supervisor.close()
+        for supervisor in self._supervisors:
+            supervisor.close()
 
-    def _start(self, *, filtered: bool) -> tuple[Keepers, int | None]:
-        """Returns a new server's keepers, and the descriptor that answers its filter, if it has one."""
+    def _start(self, *, network: bool) -> tuple[Keepers, bool]:
+        """Returns a new server's keepers, and whether it has a filter. `network` puts connections in that."""
         if self._closed:
             raise Closed
         confinement = "confined" if self._confined else "unconfined"
@@ -77,18 +76,17 @@ class Launcher:
         )
         keepers = Keepers(control)
         self._servers.append((server, keepers))
+        able = can_supervise(server.pid)
+        asks_about = {"network": able and network, "files": able and self._confined}
         try:
-            return keepers, _ask_for_filter(control, filtered and can_supervise(server.pid))
+            wire.send(control, asks_about)
+            listeners = wire.receive(control)[1] if any(asks_about.values()) else []
         except (OSError, EOFError):
             raise ServerGone from None
-
-
-def _ask_for_filter(control: socket.socket, wanted: bool) -> int | None:
-    wire.send(control, wanted)
-    fds = wire.receive(control)[1] if wanted else []
-    for fd in fds:
-        os.set_inheritable(fd, False)
-    return fds[0] if fds else None
+        for listener in listeners:
+            os.set_inheritable(listener, False)
+            self._supervisors.append(Supervisor(listener, self._rules, self.running, self._scratch))
+        return keepers, bool(listeners)
 
 
 def _allow_more_open_files() -> None:

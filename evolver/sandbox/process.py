@@ -79,7 +79,10 @@ class ProcessSpec:
 class Process:
     """Starts at once. The sandbox's watcher then calls `read`, `check` and `finish` from its thread."""
 
-    def __init__(self, keepers: Keepers, spec: ProcessSpec, spool: Spool | None = None) -> None:
+    def __init__(
+        self, keepers: Keepers, spec: ProcessSpec, running: dict[int, ProcessSpec], spool: Spool | None = None
+    ) -> None:
+        """It stands in `running`, under its keeper, for as long as it runs."""
         self.done: Future[Finished] = Future()
         self.done.set_running_or_notify_cancel()
         self.tidy = True
@@ -91,8 +94,8 @@ class Process:
         self._broken_limit: str | None = None
         self._keeper = keepers.take()
         self.channel = self._keeper.channel
-        if spec.watch:
-            spec.watch.network.watches[self._keeper.pid] = spec.watch
+        self._running = running
+        running[self._keeper.pid] = spec
         (self._stdout, out), (self._stderr, err) = os.pipe(), os.pipe()
         limits = spec.limits
         self.pipes = {fd: Clip(limits.output_bytes) for fd in (self._stdout, self._stderr)}
@@ -244,8 +247,7 @@ class Process:
             os.close(fd)
         if self._spool:
             self._spool.end()
-        if self._spec.watch:
-            self._spec.watch.network.watches.pop(self._keeper.pid, None)
+        self._running.pop(self._keeper.pid, None)
         if self.tidy:
             self._keepers.give_back(self._keeper)
         else:

@@ -5,9 +5,9 @@ from typing import Any
 
 from evolver.checks.guards import guard_settings
 from evolver.config import Config, parse_config
-from evolver.flag_text import as_typed, from_flags, from_stored
+from evolver.flag_text import as_typed, from_flags, from_stored, parse_hosts
 from evolver.initialising.inputs import InitInputs
-from evolver.options import overlaid, setting_of
+from evolver.options import hosts_of, overlaid, setting_of
 from evolver.settings_file import NAME, lasting_settings, read_settings
 from evolver.workspace.folder import Workspace
 
@@ -30,9 +30,15 @@ def present_options(workspace: Workspace) -> dict[str, Any]:
     origin, options = workspace.origin, from_flags(workspace.origin.flags)
     if origin.tasks and "suite" not in options:  # `init` may have found them by itself
         options["tasks"] = origin.tasks.path
+    stored_hosts = hosts_of(workspace.config().run)  # A later command may have added to them.
+    options = {name: value for name, value in options.items() if name not in stored_hosts}
+    options |= {name: hosts for name, hosts in stored_hosts.items() if hosts}
     if not (workspace.project / NAME).is_file():
         return options
     in_file = read_settings(workspace.project)
+    for name in stored_hosts.keys() & options.keys():
+        taken_out = parse_hosts(set(origin.settings.get(name, ())) - set(in_file.get(name, ())))
+        options[name] = [host for host in options[name] if host not in taken_out]
     lasting = lasting_settings(in_file)
     for name in origin.settings.keys() - lasting.keys() - {"harness"}:
         from_file = as_typed(name, from_stored(name, origin.settings[name]))

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support import needs, no_landlock
+from tests.support import needs, old_kernel
 from tests.support.cli import EVOLVER, evolver, evolver_json, start
 from tests.support.confinement import alive, needs_landlock, needs_linux, wait_until
 from tests.support.harnesses import harness, write_files
@@ -375,7 +375,7 @@ def test_no_harness_outlives_a_killed_evolver(project, tmp_path_factory):
 
 
 def test_without_landlock_it_warns_once_and_goes_on_unless_confinement_is_required(project):
-    options = {"preexec_fn": no_landlock.disable_landlock}
+    options = {"preexec_fn": old_kernel.disable_landlock}
     assert "needs Landlock" in project.init("answer(RIGHT)", "--sandbox", "require", code=2, **options).stderr
     assert project.init("answer(RIGHT)", **options).stderr.count("Landlock is not available") == 1
     assert project.score == 1

@@ -206,7 +206,9 @@ def run(question):
 """
 
 
-@pytest.mark.parametrize("proxied", [False, pytest.param(True, marks=pytest.mark.soak)], ids=["direct", "soak"])
+@pytest.mark.parametrize(
+    "proxied", [False, pytest.param(True, marks=pytest.mark.soak)], ids=["direct", "soak"]
+)
 def test_an_ordinary_app_meets_no_question(tmp_path, proxied):
     (tmp_path / "app.py").write_text(ORDINARY_APP)
     (tmp_path / "tasks.jsonl").write_text(task_lines(1))

@@ -13,7 +13,7 @@ import pytest
 from evolver.sandbox.box import Closed, Command, Sandbox
 from evolver.sandbox.landlock import SCOPE_ABI, abi
 from evolver.sandbox.spool import Spool
-from tests.support import no_landlock
+from tests.support import old_kernel
 from tests.support.confinement import alive, needs_landlock, needs_linux, wait_until
 from tests.support.harnesses import write_files
 
@@ -280,6 +280,6 @@ with Sandbox("auto", env=os.environ) as sandbox:
     print(sandbox.confined, sandbox.run(Command(["echo", "ran"], pathlib.Path("/"))).stdout)
 Sandbox("require", env={})
 """
-    done = subprocess.run([*no_landlock.PREFIX, sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run([*old_kernel.PREFIX, sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "False b'ran\\n'\n"
     assert "InputError: --sandbox require needs Landlock" in done.stderr

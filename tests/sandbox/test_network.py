@@ -282,7 +282,7 @@ def test_a_harness_keeps_its_own_sitecustomize_and_is_still_held(tmp_path, eithe
 def test_behind_a_proxy_the_destination_is_checked(tmp_path, either_way):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/client.py").write_text("import urllib.request\nopener = urllib.request.build_opener()")
-    body = f"""
+    body = """
         import client, subprocess
         def get(url):
             try:
@@ -291,7 +291,7 @@ def test_behind_a_proxy_the_destination_is_checked(tmp_path, either_way):
                 return ""
         def tunnel(url):
             return subprocess.run(["curl", "-sp", url], capture_output=True).stdout.decode()
-        answer([way(f"http://{{host}}/") for way in (get, tunnel) for host in ("crm.test", "mail.test")])
+        answer([way(f"http://{host}/") for way in (get, tunnel) for host in ("crm.test", "mail.test")])
     """
     with Service() as proxy:
         env = {

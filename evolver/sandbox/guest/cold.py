@@ -17,8 +17,9 @@ def main(scratch: str, confinement: str) -> None:
         kernel.drop_privileges()
     control = wire.take_stdin()
     try:
-        if wire.receive(control)[0]:
-            seccomp.hand_over_listener(control)
+        asks_about = wire.receive(control)[0]
+        if any(asks_about.values()):
+            seccomp.hand_over_listener(control, **asks_about)
         keeper.serve(control, _execute)
     finally:
         folders.remove(scratch)

@@ -35,8 +35,6 @@ class Network:
     kernel_asks: bool
     proxies: Mapping[str, SplitResult]
     resolver: Resolver = field(default_factory=Resolver)
-    watches: dict[int, "Watch"] = field(default_factory=dict)
-    """Those of running processes, by their keeper."""
 
 
 @dataclass
@@ -55,7 +53,7 @@ class Watch:
 
     def __init__(self, network: Network, log: str, folders: Sequence[str], *, hooked: bool = False) -> None:
         """`hooked` says that a missing log means no contact, as a warm task writes none until it has to."""
-        self.network = network
+        self._resolver = network.resolver
         self._rules, self._log, self._folders = network.rules, log, folders
         self._sees_all = hooked or network.kernel_asks
         self._proxy = Proxy(network.proxies, self._admits_request) if network.proxies else None
@@ -191,12 +189,11 @@ class Watch:
             return told
         with self._lock:
             asked = [*told, *reversed(self._names)]
-        resolver = self.network.resolver
-        if names := resolver.names_of(number, list(dict.fromkeys(asked))[:_MOST_NAMES]):
+        if names := self._resolver.names_of(number, list(dict.fromkeys(asked))[:_MOST_NAMES]):
             return names
         ruled = [name for name in self._rules.names(port) if not is_number(name) and name != "localhost"]
         listed = [name for name in names_in_hosts_file(number) if plain_host(name) != "localhost"]
-        return [*listed, *resolver.names_of(number, ruled)]
+        return [*listed, *self._resolver.names_of(number, ruled)]
 
 
 def _plain(host: str, port: str) -> _Place:

@@ -1,7 +1,7 @@
-"""`python no_landlock.py COMMAND...` runs a command as on a kernel without Landlock.
+"""`python old_kernel.py COMMAND...` runs a command as on a kernel without Landlock.
 
 A seccomp filter makes Landlock's three system calls fail with ENOSYS, for the command and all that it
-starts. It works as a prefix for the whole suite: `python tests/support/no_landlock.py pytest`.
+starts. It works as a prefix for the whole suite: `python tests/support/old_kernel.py pytest`.
 """
 
 import ctypes
@@ -20,12 +20,21 @@ PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 
 def disable_landlock():
     """Also fit to be a `preexec_fn`."""
-    if sys.platform != "linux":
-        return
+    if sys.platform == "linux":
+        _fail_calls(FIRST_CALL, LAST_CALL)
+
+
+def disable_seccomp():
+    """As a `preexec_fn`, it leaves the command no way to install a filter with a listener."""
+    number = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
+    _fail_calls(number, number)
+
+
+def _fail_calls(first, last):
     steps = [
         (LOAD_NUMBER, 0, 0, 0),
-        (JUMP_IF_AT_LEAST, 0, 2, FIRST_CALL),
-        (JUMP_IF_AT_LEAST, 1, 0, LAST_CALL + 1),
+        (JUMP_IF_AT_LEAST, 0, 2, first),
+        (JUMP_IF_AT_LEAST, 1, 0, last + 1),
         (RETURN, 0, 0, FAIL_WITH | errno.ENOSYS),
         (RETURN, 0, 0, ALLOW),
     ]
