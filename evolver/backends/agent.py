@@ -90,6 +90,8 @@ class Login:
     settings: Mapping[str, Json] = field(default_factory=dict)
     """The provider settings in its own config file."""
     model: str | None = None
+    inherits: Collection[str] = ()
+    """The user's variables that it reads, by names that may hold `*`. Only one under test gets all."""
 
 
 @dataclass(frozen=True)

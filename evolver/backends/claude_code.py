@@ -21,6 +21,7 @@ from evolver.backends.user_config import (
     server_entry,
     table,
 )
+from evolver.backends.variables import AWS, AZURE, GOOGLE_CLOUD
 from evolver.errors import OutsideError
 from evolver.gateway.ceiling import AGENT_OUTPUT_LIMIT
 from evolver.types.base import Json
@@ -28,7 +29,22 @@ from evolver.types.base import Json
 _KEYS = _KEY, _BEARER, _URL = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"
 _OAUTH = "CLAUDE_CODE_OAUTH_TOKEN"
 _STORE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
-_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": ("ANTHROPIC_BEDROCK_*", *AWS),
+    "CLAUDE_CODE_USE_VERTEX": ("ANTHROPIC_VERTEX_*", "CLOUD_ML_REGION", "VERTEX_REGION_*", *GOOGLE_CLOUD),
+    "CLAUDE_CODE_USE_FOUNDRY": ("ANTHROPIC_FOUNDRY_*", *AZURE),
+}
+"""By its switch, the variables of each cloud's login."""
+_OWN_VARIABLES = (
+    *("CLAUDE_CODE_*", "ANTHROPIC_*MODEL*", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_BETAS", "API_TIMEOUT_MS"),
+    *(
+        "DISABLE_PROMPT_CACHING*",
+        "DISABLE_*COMPACT",
+        "MAX_THINKING_TOKENS",
+        "MCP_*TIMEOUT",
+        "USE_BUILTIN_RIPGREP",
+    ),
+)
 _PROVIDER_VARIABLES = (
     *("ANTHROPIC_", "CLAUDE_CODE_", "AWS_", "CLOUD_ML_", "VERTEX_", "GOOGLE_", "DISABLE_", "API_TIMEOUT"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS", "MAX_THINKING_TOKENS"),
@@ -77,9 +93,12 @@ class ClaudeCode:
             env=only(own, own.keys() - _KEYS),
             settings=only(user, ("effortLevel", "modelOverrides", "alwaysThinkingEnabled")),
             model=merged.get("ANTHROPIC_MODEL") or user.get("model"),
+            inherits=_OWN_VARIABLES,
         )
-        if any(merged.get(cloud, "0").lower() not in ("", "0", "false") for cloud in _CLOUDS):
-            return replace(login, links=present(home, (".aws", ".azure", ".config/gcloud"), "."))
+        for cloud, variables in _CLOUDS.items():
+            if merged.get(cloud, "0").lower() not in ("", "0", "false"):
+                links = present(home, (".aws", ".azure", ".config/gcloud"), ".")
+                return replace(login, links=links, inherits=(*_OWN_VARIABLES, *variables))
         if _meant_for_it(keys, own, state):
             return replace(login, keys=keys)
         if helper := user.get("apiKeyHelper"):

@@ -22,6 +22,7 @@ from evolver.backends.user_config import (
     server_entry,
     table,
 )
+from evolver.backends.variables import AWS
 from evolver.sandbox.files import read_plain
 from evolver.types.base import Json
 
@@ -37,6 +38,7 @@ _KEPT_OF_A_PROVIDER = (
     *("http_headers", "env_http_headers", "query_params"),
     *("stream_idle_timeout_ms", "stream_max_retries"),
 )
+_OWN_VARIABLES = ("OPENAI_ORGANIZATION", "OPENAI_PROJECT", "CODEX_CA_CERTIFICATE", "CODEX_*_URL_OVERRIDE")
 _SESSION_BYTES = 200 << 20
 
 
@@ -64,9 +66,12 @@ class Codex:
             {"base_url": _LOCAL[name]} if name in _LOCAL else {}
         )
         url = provider.get("base_url") or user.get("openai_base_url") or environ.get("OPENAI_BASE_URL")
+        inherits = (*_OWN_VARIABLES, *map(str, table(provider, "env_http_headers").values()))
+        login = Login(model=model, inherits=inherits)
         if name != "openai" and not provider.get("base_url"):  # Built in, with a login of its own: Bedrock.
             settings |= {"model_provider": name, "model_providers": {name: provider}}
-            return Login(links=present(home_of(environ), (".aws",), "."), settings=settings, model=model)
+            links = present(home_of(environ), (".aws",), ".")
+            return replace(login, links=links, settings=settings, inherits=(*inherits, *AWS))
         if provider and not provider.get("requires_openai_auth"):
             key = environ.get(str(provider.get("env_key"))) or provider.get("experimental_bearer_token")
             if "env_key" in provider and not key:
@@ -78,7 +83,7 @@ class Codex:
                 if provider:
                     settings |= {"model_provider": name, "model_providers": {name: provider}}
                 files = {".codex/auth.json": LoginFile(folder / "auth.json", _TOKENS)}
-                return Login(files=files, settings=settings, model=model)
+                return replace(login, files=files, settings=settings)
             key = key or auth.get("OPENAI_API_KEY") or environ.get("OPENAI_API_KEY")
             if not key:
                 return None
@@ -86,7 +91,7 @@ class Codex:
         if url:
             keys["OPENAI_BASE_URL"] = url
         extras = only(provider, _KEPT_OF_A_PROVIDER)
-        return Login(keys=keys, settings={**settings, "model_providers": {"evolver": extras}}, model=model)
+        return replace(login, keys=keys, settings={**settings, "model_providers": {"evolver": extras}})
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
         entries: dict[str, Json] = {}

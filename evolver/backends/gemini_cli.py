@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import tomlkit
@@ -22,9 +23,13 @@ from evolver.backends.user_config import (
     table,
 )
 from evolver.sandbox.files import read_plain
+from evolver.backends.variables import GOOGLE_CLOUD, GOOGLE_PROJECT, matching
 from evolver.types.base import Json
 
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")
+_OWN_VARIABLES = ("GEMINI_CLI_*", "GEMINI_FORCE_*", "GEMINI_API_*_MS", "GEMINI_API_KEY_AUTH_MECHANISM")
+_OF_A_GOOGLE_LOGIN = ("GOOGLE_GENAI_*", "GOOGLE_CLOUD_ACCESS_TOKEN", "CODE_ASSIST_*", *GOOGLE_PROJECT)
+_OF_VERTEX = (*_OF_A_GOOGLE_LOGIN, "GOOGLE_API_KEY", "GOOGLE_VERTEX_BASE_URL", *GOOGLE_CLOUD)
 _TOKENS = ("access_token", "refresh_token", "id_token", "scope", "token_type", "expiry_date")
 _SETUP = ("GEMINI.md", "skills", "commands", "agents", "extensions", "policies")
 _PATH = r'\x00"file_path":"'
@@ -61,35 +66,35 @@ class GeminiCli:
         user = read_config(folder / "settings.json")
         saved = {key: value for key, value in dotenv_values(folder / ".env").items() if value}
         merged = {**saved, **environ}
-        env = {key: value for key, value in merged.items() if key.startswith("GOOGLE_") and key not in _KEYS}
         method = table(user, "security", "auth").get("selectedType") or _implied_method(merged)
         settings = {**only(user, ("billing", "modelConfigs")), "security": {"auth": {"selectedType": method}}}
         model = merged.get("GEMINI_MODEL") or table(user, "model").get("name")
+        login = Login(settings=settings, model=model, inherits=(*_OWN_VARIABLES, "GOOGLE_GENAI_API_VERSION"))
         stored = present(folder, ("gemini-credentials.json",), ".gemini")
         if method == "gemini-api-key":
             if not merged.get("GEMINI_API_KEY") and keychain.has_entry("gemini-cli-api-key", environ):
                 links = keychain.links(environ)
-                return Login(env=only(merged, _KEYS), links=links, settings=settings, model=model)
+                return replace(login, env=only(merged, _KEYS), links=links)
             if key := merged.get("GEMINI_API_KEY") or merged.get("GOOGLE_API_KEY"):
-                return Login(
-                    keys={**only(merged, _KEYS), "GEMINI_API_KEY": key}, settings=settings, model=model
-                )
+                return replace(login, keys={**only(merged, _KEYS), "GEMINI_API_KEY": key})
             if not stored:
                 return None
-            return Login(env=only(merged, _KEYS), links=stored, settings=settings, model=model)
+            return replace(login, env=only(merged, _KEYS), links=stored)
         if method == "oauth-personal":
+            env = only(merged, matching(merged, _OF_A_GOOGLE_LOGIN))
             credentials = LoginFile(folder / "oauth_creds.json", _TOKENS)
             encrypted = environ.get("GEMINI_FORCE_ENCRYPTED_FILE_STORAGE") == "true"
             if encrypted and keychain.has_entry("gemini-cli-oauth", environ):
-                return Login(env=env, links=keychain.links(environ), settings=settings, model=model)
+                return replace(login, env=env, links=keychain.links(environ))
             if not (stored or read_config(credentials.path)):
                 return None
             files = {".gemini/oauth_creds.json": credentials}
-            return Login(env=env, files=files, links=stored, settings=settings, model=model)
+            return replace(login, env=env, files=files, links=stored)
+        env = only(merged, matching(merged, _OF_VERTEX))
         links = present(home_of(environ), (".config/gcloud",), ".")
         if account := env.get("GOOGLE_APPLICATION_CREDENTIALS"):
             links["service-account.json"] = Path(account)
-        return Login(env=env, links=links, settings=settings, model=model)
+        return replace(login, env=env, links=links)
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
         folder = _folder(environ)

@@ -27,13 +27,14 @@ from evolver.backends.own_python import own_install
 from evolver.backends.registry import agent_problem, load_agent
 from evolver.backends.stream import Follower
 from evolver.backends.transcript import Transcript
+from evolver.backends.variables import withheld_from_agent
 from evolver.errors import EvolverError
 from evolver.gateway.gateway import Gateway
 from evolver.gateway.prices import cost_of
 from evolver.gateway.providers import PROVIDERS, without_keys
 from evolver.gateway.ticket import Ticket
 from evolver.sandbox.box import Command, Sandbox
-from evolver.secrets import Mask
+from evolver.secrets import Mask, Secrets
 from evolver.types.agents import AgentStop, Trajectory
 from evolver.types.calls import Metering, Refusal, Usage
 
@@ -48,7 +49,10 @@ class _CannotStart(Exception):
 class AgentRunner:
     """Thread-safe. `environ` is the user's real one, with the keys and the home that the agents use."""
 
-    def __init__(self, sandbox: Sandbox, gateway: Gateway, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, gateway: Gateway, environ: Mapping[str, str], secrets: Secrets | None = None
+    ) -> None:
+        self.secrets = secrets or Secrets()
         self._sandbox = sandbox
         self._gateway = gateway
         self._environ = environ
@@ -216,11 +220,14 @@ class AgentRunner:
         write = [home.folder, *request.write]
         if request.writable and request.tools:
             write.append(request.cwd)
+        unset = set(ELSEWHERE)
+        if not request.under_test:
+            unset |= withheld_from_agent(self._sandbox.env, self.secrets.variables, setting.login.inherits)
         return Command(
             argv=launch.argv,
             cwd=request.cwd,
             env=env,
-            unset=[name for name in ELSEWHERE if name not in {**setting.login.env, **launch.env}],
+            unset=sorted(unset),
             read=read,
             write=write,
             stdin=launch.stdin.encode(errors="replace"),

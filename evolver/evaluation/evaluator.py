@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +19,7 @@ from evolver.gateway.refusals import refusal_error
 from evolver.reporter import Reporter
 from evolver.scoring.rules import ASK_A_JUDGE
 from evolver.scoring.script.blame import StandIns
+from evolver.secrets import Mask
 from evolver.state import History
 from evolver.types.base import Json
 from evolver.types.calls import Refusal
@@ -27,10 +27,10 @@ from evolver.types.history import BASELINE
 from evolver.types.runs import TaskLoad
 from evolver.types.tasks import SEEN, SPLITS, Failed, Marks, Scored, Scorer, Task, Unscored
 from evolver.wording import counted, some
-from evolver.workspace.files import encode, remove
+from evolver.workspace.files import remove
 from evolver.workspace.journal import Batch, Journal
 from evolver.workspace.manifest import SCORER, require_intact
-from evolver.workspace.traces import read_output
+from evolver.workspace.traces import read_output, read_raw_output
 
 
 class ScorerFault(OutsideError):
@@ -186,23 +186,29 @@ class Evaluator:
         return None
 
     def outputs(self, version: LoadedVersion, tasks: Sequence[Task], repeat: int) -> dict[str, Json]:
-        """Of the runs that did not fail."""
+        """Returns the unmasked outputs of the runs that did not fail. To show one, use `shown_output`."""
         outputs = {}
         for task in tasks:
             journal = version.journal_of(task.id, repeat)
             run = journal.runs.get((task.id, repeat))
             if run and not isinstance(journal.outcome((task.id, repeat)), Failed):
-                outputs[task.id] = read_output(self.workspace, journal, run)
+                outputs[task.id] = read_raw_output(self.workspace, journal, run)
         return outputs
+
+    def shown_output(self, version: LoadedVersion, task: Task) -> Json:
+        """Returns the masked output of a task's first run, or None if that failed."""
+        journal = version.journal_of(task.id, 0)
+        run = journal.runs.get((task.id, 0))
+        if run is None or isinstance(journal.outcome((task.id, 0)), Failed):
+            return None
+        return read_output(self.workspace, journal, run)
 
     def ask_scorer(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
         """Stores nothing."""
         require_intact(self.workspace, [SCORER])  # a harness that has just run may have changed its modes
         marks = self.scorer.score(tasks, outputs) if outputs else Marks(outcomes={})
         self.scheduler.require_open()
-        text = encode(marks)
-        masked = self._runner.mask.data(text)
-        return marks if masked == text else Marks.model_validate(json.loads(masked))
+        return _masked(marks, self._runner.mask)
 
     def _runs(self, tasks: Sequence[Task]) -> list[tuple[Task, int]]:
         _ = self.scorer  # one that cannot be made is refused before any run is paid for
@@ -246,6 +252,15 @@ class Evaluator:
     def _baseline_outputs(self, tasks: Sequence[Task]) -> dict[str, Json]:
         """With these a scorer that crashes can tell a bad output from its own fault."""
         return self.outputs(self.load(BASELINE), tasks, 0) if self.history.records else {}
+
+
+def _masked(marks: Marks, mask: Mask) -> Marks:
+    """Masks what the scorer said, and leaves its scores and the tasks' ids alone."""
+    outcomes = {}
+    for task, mark in marks.outcomes.items():
+        said = "feedback" if isinstance(mark, Scored) else "error"
+        outcomes[task] = mark.model_copy(update={said: mask.value(getattr(mark, said))})
+    return marks.model_copy(update={"outcomes": outcomes, "feedback": mask.value(marks.feedback)})
 
 
 def scoring_error(marks: Marks) -> Exception | None:

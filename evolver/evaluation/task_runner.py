@@ -106,13 +106,17 @@ class TaskRunner:
             raise OSError(errno.ENOSPC, _DISK_FULL, tempfile.gettempdir())  # not the harness's failure
         if metering.declined:
             self.declined.add(task, metering.declined)
-        mask = self.mask.plus(ran.token or pending.ticket.token)
+        token = ran.token or pending.ticket.token
+        mask = self.mask.plus(token)
         loading_calls = ran.loading.calls if ran.loading else ()
         if loading_calls:
             ran = replace(ran, extra={**ran.extra, "loading_calls.jsonl": _clipped_lines(loading_calls)})
         connections = ran.connections
         if connections.refused:
             ran = replace(ran, extra={**ran.extra, "refused_hosts.txt": refusal_log(connections.refused)})
+        # The token differs in each run, and would make equal outputs differ.
+        ran = replace(ran, output=traces.masked_output(ran.output, Mask([token])))
+        raw_offset = traces.write_raw_output(version.journal, task, ran.output, mask)
         offset = None
         if task.split == "search" and version.public:
             logs = self.workspace.version_dir(version.name) / "traces"
@@ -134,6 +138,7 @@ class TaskRunner:
             unmetered=unmetered_hosts(connections.hosts, self.gateway),
             refused=tuple(map(mask.text, connections.refused_hosts)),
             offset=offset,
+            raw_offset=raw_offset,
             startup_ms=ran.startup_ms and round(ran.startup_ms, 1),
             loading=_stored(ran.loading) if ran.loading else None,
         )

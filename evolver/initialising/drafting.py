@@ -123,7 +123,7 @@ def _ask(project: Project, model: str | None, waiting: Path, repair: Directive |
         services.sandbox,
         services.gateway,
         services.agents,
-        services.mask,
+        services.secrets,
         services.report.progress,
     )
     services.report.note(f"Drafting {DRAFT} with {name}, from the goal and the search tasks.")
@@ -134,7 +134,7 @@ def _ask(project: Project, model: str | None, waiting: Path, repair: Directive |
         code = read_plain(folder / DRAFT, _MAX_BYTES)
     if code:
         write_atomic(workspace.project / _WAITING / ".gitignore", b"*\n")
-        write_atomic(waiting, services.mask.data(code))
+        write_atomic(waiting, services.mask.without_words.data(code))
 
 
 def _try(project: Project, model: str | None, waiting: Path) -> tuple[str | None, bool]:

@@ -88,7 +88,7 @@ class AgentRole:
 
 def keep_trajectory(file: Path, request: Request, trajectory: Trajectory, mask: Mask) -> None:
     line = {"role": request.role, "prompt": request.prompt, **trajectory.model_dump()}
-    append(file, mask.data(encode(line)))
+    append(file, encode(mask.value(line)))
 
 
 def require_result(

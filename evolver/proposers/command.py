@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evolver.backends.own_python import own_install, write_evolver_command
+from evolver.backends.variables import withheld_from_command
 from evolver.errors import InputError, OutsideError
 from evolver.gateway.gateway import Gateway
 from evolver.gateway.refusals import refusal_error
@@ -17,6 +18,7 @@ from evolver.proposers.brief import Briefer
 from evolver.proposers.mailbox import open_mailbox
 from evolver.proposers.proposer import Assignment
 from evolver.sandbox.box import Command, Sandbox
+from evolver.secrets import Secrets
 from evolver.types.calls import Metering, Usage
 from evolver.types.history import Authorship
 from evolver.types.tries import MAILBOX_VARIABLE
@@ -32,6 +34,7 @@ class CommandProposer:
     briefer: Briefer
     sandbox: Sandbox
     gateway: Gateway
+    secrets: Secrets
     timeout_sec: float
     name: str = "command"
     model: str | None = None
@@ -59,7 +62,12 @@ class CommandProposer:
                 waited_sec=mailbox.busy_sec,
             )
             metering = run_command(
-                command, assignment.repair, self.sandbox, self.gateway, hint="No iteration was spent."
+                command,
+                assignment.repair,
+                self.sandbox,
+                self.gateway,
+                self.secrets,
+                hint="No iteration was spent.",
             )
         return Authorship(
             name=self.name,
@@ -74,7 +82,13 @@ def contract_env(version: str, parent: str, root: Path) -> dict[str, str]:
 
 
 def run_command(
-    command: Command, repair: Directive | None, sandbox: Sandbox, gateway: Gateway, *, hint: str = ""
+    command: Command,
+    repair: Directive | None,
+    sandbox: Sandbox,
+    gateway: Gateway,
+    secrets: Secrets,
+    *,
+    hint: str = "",
 ) -> Metering:
     """Adds a ticket, the directive and the files that the command names. A failure raises."""
     with sandbox.scratch() as scratch, gateway.open("proposer") as ticket:
@@ -86,6 +100,7 @@ def run_command(
             replace(
                 command,
                 env=env,
+                unset=sorted(withheld_from_command(secrets.variables)),
                 read=[*command.read, scratch, *_named_files(command.argv, sandbox)],
                 waited_sec=lambda: ticket.waited_sec() + command.waited_sec(),
                 proposes=True,
@@ -96,7 +111,7 @@ def run_command(
     if metering.refusal:
         raise refusal_error(metering.refusal)
     if finished.problem:
-        raise OutsideError(f"The proposer command failed: {gateway.mask.text(finished.problem)}", hint)
+        raise OutsideError(f"The proposer command failed: {secrets.mask.text(finished.problem)}", hint)
     return metering
 
 

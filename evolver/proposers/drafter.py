@@ -15,7 +15,7 @@ from evolver.proposers.agents import keep_trajectory, require_result
 from evolver.proposers.choice import choose_proposer, installed_clis
 from evolver.proposers.command import command_words, contract_env, run_command
 from evolver.sandbox.box import Command, Sandbox
-from evolver.secrets import Mask
+from evolver.secrets import Secrets
 from evolver.types.history import BASELINE
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Directive
@@ -45,7 +45,7 @@ class Drafter:
     sandbox: Sandbox
     gateway: Gateway
     agents: AgentRunner
-    mask: Mask
+    secrets: Secrets
     progress: Callable[[str], None]
 
     @property
@@ -70,8 +70,8 @@ class Drafter:
             timeout_sec=self.settings.proposer_timeout_sec,
         )
         trajectory, metering = self.agents.metered(self.name, request)
-        require_result(trajectory, outside_refusal(trajectory, metering), "proposer", self.mask)
-        keep_trajectory(self.workspace.trajectory_file(BASELINE), request, trajectory, self.mask)
+        require_result(trajectory, outside_refusal(trajectory, metering), "proposer", self.secrets.mask)
+        keep_trajectory(self.workspace.trajectory_file(BASELINE), request, trajectory, self.secrets.mask)
 
     def _run_command(self, folder: Path, prompt: str, repair: Directive | None) -> None:
         words = command_words(
@@ -86,4 +86,4 @@ class Drafter:
             stdin=prompt.encode(errors="replace"),
             timeout_sec=self.settings.proposer_timeout_sec,
         )
-        run_command(command, repair, self.sandbox, self.gateway)
+        run_command(command, repair, self.sandbox, self.gateway, self.secrets)

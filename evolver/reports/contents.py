@@ -9,7 +9,9 @@ from evolver.conditions.objections import objection_to
 from evolver.reports.figures import Figures, side_by_side
 from evolver.reports.flips import Flip, read_flips
 from evolver.reports.user_edits import own_edits
+from evolver.runtime.secrets import mask_for_reading
 from evolver.scoring.meanings import score_meaning
+from evolver.secrets import Mask
 from evolver.selection.certificate import alpha_at
 from evolver.types.calls import Role, Usage
 from evolver.types.history import BASELINE, Certificate, Update, Version
@@ -181,7 +183,8 @@ def rival_of(history: Sequence[Version], row: Version) -> Version:
 
 
 def gather(workspace: Workspace, *, reveal: bool) -> Contents:
-    history = workspace.history()
+    mask = mask_for_reading(workspace)
+    history = [_masked(row, mask) for row in workspace.history()]
     best, certificate = leading_version(workspace, history)
     baseline, top = (read_program(workspace.version_dir(name)) for name in (BASELINE, best.version))
     line, config = state.lineage(history, best.version), workspace.config()
@@ -193,7 +196,7 @@ def gather(workspace: Workspace, *, reveal: bool) -> Contents:
         certificate=certificate if certificate and certificate.delta else None,
         statement=certificate.statement if certificate else _without_certificate(workspace, history),
         caveats=_caveats(workspace, best, certificate),
-        diff=[_file_diff(change) for change in changes(baseline, top)],
+        diff=[_file_diff(change, mask) for change in changes(baseline, top)],
         flips=read_flips(workspace, best.version, reveal=reveal),
         spend={role: usage for role, usage in workspace.spend().roles.items() if usage != Usage()},
         revealed=reveal and workspace.is_split,
@@ -204,6 +207,11 @@ def gather(workspace: Workspace, *, reveal: bool) -> Contents:
         own_edits=own_edits(workspace, line) if best.version != BASELINE else (),
         updates=workspace.origin.updates,
     )
+
+
+def _masked(row: Version, mask: Mask) -> Version:
+    reason = mask.without_words.text(row.reason)
+    return row.model_copy(update={"reason": reason, "hypothesis": mask.text(row.hypothesis)})
 
 
 def _without_certificate(workspace: Workspace, history: list[Version]) -> str:
@@ -241,10 +249,11 @@ def _caveats(workspace: Workspace, best: Version, certificate: Certificate | Non
     return found
 
 
-def _file_diff(change: FileChange) -> FileDiff:
+def _file_diff(change: FileChange, mask: Mask) -> FileDiff:
     lines = file_patch(change).removesuffix("\n").split("\n")
     start = next((index for index, line in enumerate(lines) if line.startswith("@@")), len(lines))
     head = [line for line in lines[:start] if not line.startswith(("diff ", "--- ", "+++ "))]
     marks = [line[:1] for line in lines[start:]]
     body = [line.removesuffix("\r") for line in lines[start:]]
-    return FileDiff(change.name, change.kind, head + body, marks.count("+"), marks.count("-"))
+    shown = [mask.text(line) for line in head + body]
+    return FileDiff(mask.text(change.name), change.kind, shown, marks.count("+"), marks.count("-"))

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from evolver.runtime.secrets import mask_for_reading
+from evolver.secrets import Mask
 from evolver.selection.effort import MOST_REPEATS
 from evolver.types.base import Json
 from evolver.types.history import BASELINE
@@ -69,6 +71,7 @@ def read_flips(workspace: Workspace, version: str, *, reveal: bool) -> list[Flip
 
 def flips_between(workspace: Workspace, old: Journal, new: Journal, tasks: Sequence[Task]) -> list[Flip]:
     settings = workspace.config().eval
+    mask = mask_for_reading(workspace)
     failure_score = settings.failure_score or 0.0
     old_scores, new_scores = old.scores(failure_score), new.scores(failure_score)
     old_runs, new_runs = old.run_scores(failure_score), new.run_scores(failure_score)
@@ -86,8 +89,8 @@ def flips_between(workspace: Workspace, old: Journal, new: Journal, tasks: Seque
         new_key = pick_new(keys, key=lambda key: new_runs.get(key, 0.0))
         flip = _flip(
             task,
-            _side(workspace, old, old_key, was, [old_runs[key] for key in keys if key in old_runs]),
-            _side(workspace, new, new_key, now, [new_runs[key] for key in keys if key in new_runs]),
+            _side(workspace, old, old_key, was, [old_runs[key] for key in keys if key in old_runs], mask),
+            _side(workspace, new, new_key, now, [new_runs[key] for key in keys if key in new_runs], mask),
         )
         if flip.kind != "changed" or flip.before.output != flip.after.output:
             found.append(flip)
@@ -120,9 +123,9 @@ def _fields(value: Json) -> str:
 
 
 def _side(
-    workspace: Workspace, journal: Journal, key: Key, score: float | None, scores: Sequence[float]
+    workspace: Workspace, journal: Journal, key: Key, score: float | None, scores: Sequence[float], mask: Mask
 ) -> Side:
-    outcome, trace = journal.outcome(key), read_trace(workspace, journal, journal.runs[key])
+    outcome, trace = mask.value((journal.outcome(key), read_trace(workspace, journal, journal.runs[key])))
     calls = [list(_call_parts(call)) for call in trace.calls[:MAX_CALLS] if isinstance(call, dict)]
     if isinstance(outcome, Failed):
         return Side(score, as_text(outcome.error), True, "", calls, len(trace.calls), _repeats(scores))

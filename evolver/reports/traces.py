@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evolver.errors import InputError
+from evolver.runtime.secrets import mask_for_reading
+from evolver.secrets import Mask
 from evolver.types.base import Frozen, Json
 from evolver.wording import json_text
 from evolver.workspace.files import read_bytes, walk
@@ -95,7 +97,13 @@ def query(
                 files=files,
             )
         )
-    return found
+    mask = mask_for_reading(workspace)
+    return [_masked(trace, mask) for trace in found]
+
+
+def _masked(trace: TaskTrace, mask: Mask) -> TaskTrace:
+    written = ("output", "error", "feedback", "before", "matches", "calls", "files")
+    return trace.model_copy(update={name: mask.value(getattr(trace, name)) for name in written})
 
 
 def _differ(run: SearchRun, other: SearchRun) -> bool:

@@ -14,20 +14,25 @@ _NAMES = (".env", ".env.local")
 
 def read_environment(env_files: Iterable[Path]) -> dict[str, str]:
     """Later files win, and the shell wins over all, as with `load_dotenv`."""
-    environ: dict[str, str] = {}
-    for file in env_files:
-        environ |= {name: value for name, value in _read(file).items() if value}
-    return environ | dict(os.environ)
+    return dict(file_variables(env_files)) | dict(os.environ)
+
+
+def file_variables(env_files: Iterable[Path]) -> list[tuple[str, str]]:
+    """Returns each name and value that the files set, also where a later file sets it again."""
+    return [(name, value) for file in env_files for name, value in _read(file).items() if value]
+
+
+def env_files_of(workspace: Workspace) -> list[Path]:
+    return [workspace.to_user_path(file) for file in workspace.origin.env_files]
 
 
 def project_environment(workspace: Workspace) -> dict[str, str]:
-    return read_environment(map(workspace.to_user_path, workspace.origin.env_files))
+    return read_environment(env_files_of(workspace))
 
 
 def dotenv_settings(workspace: Workspace, environ: Mapping[str, str]) -> dict[str, str]:
     """For confined processes, in which python-dotenv would crash on the hidden files."""
-    files = map(workspace.to_user_path, workspace.origin.env_files)
-    names = {os.path.realpath(file): list(_read(file)) for file in files}
+    names = {os.path.realpath(file): list(_read(file)) for file in env_files_of(workspace)}
     if not names or hook.DISABLED in environ:
         return {}
     return {hook.VARIABLE: json.dumps(names), hook.DISABLED: "1"}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evolver.backends.runner import AgentRunner
 from evolver.config import Config
+from evolver.errors import EvolverError
 from evolver.gateway.budget import Budget
 from evolver.gateway.gateway import Gateway
 from evolver.integrations.langsmith.tracing import Tracer
@@ -15,9 +16,10 @@ from evolver.runtime.endpoints import served_by, with_openrouter
 from evolver.runtime.environment import dotenv_settings
 from evolver.runtime.hidden import hidden_paths, source_folders
 from evolver.runtime.hosts import host_rules
+from evolver.runtime.secrets import find_secrets, project_secrets
 from evolver.runtime.spending import SpendWriter
 from evolver.sandbox.box import Sandbox
-from evolver.secrets import Mask
+from evolver.secrets import Mask, Secrets
 from evolver.types.events import Listener
 from evolver.workspace.folder import Workspace
 
@@ -26,13 +28,17 @@ from evolver.workspace.folder import Workspace
 class Services:
     environ: Mapping[str, str]
     """The user's own, with the real keys. Confined processes get `sandbox.env`."""
-    mask: Mask
+    secrets: Secrets
     report: Reporter
     budget: Budget
     sandbox: Sandbox
     gateway: Gateway
     agents: AgentRunner
     tracer: Tracer
+
+    @property
+    def mask(self) -> Mask:
+        return self.secrets.mask
 
 
 @contextmanager
@@ -43,17 +49,22 @@ def open_services(
     *,
     workspace: Workspace | None = None,
     host: str | None = None,
+    secrets: Secrets | None = None,
 ) -> Iterator[Services]:
     """Leaving it ends every process that still runs.
 
     `environ` comes from `runtime.environment`. A `workspace` keeps the events, the spend and the model
     calls, and its answers are hidden. `host` is the address at which other machines reach this one.
+    `secrets` are for `.env` files that are not a workspace's.
     """
     run = config.run
-    mask = Mask.of(environ)
+    if secrets is None:
+        secrets = project_secrets(workspace, environ) if workspace else find_secrets(environ, ())
+    # What a program wrote is masked in full as it comes in. The rest of a message is evolver's own words.
+    mask = secrets.mask.without_words
     budget = Budget(run.budget_usd)
     report = Reporter(on_event, budget, mask, workspace.events_file if workspace else None)
-    with ExitStack() as stack:
+    with _masking_errors(mask), ExitStack() as stack:
         if workspace:
             spend = SpendWriter(workspace, budget)
             budget.on_change = spend.save_soon
@@ -77,8 +88,18 @@ def open_services(
         )
         stack.enter_context(sandbox)
         stack.callback(gateway.close)  # first, so that no process waits on a call while it is ended
-        agents = AgentRunner(sandbox, gateway, environ)
-        yield Services(environ, mask, report, budget, sandbox, gateway, agents, tracer)
+        agents = AgentRunner(sandbox, gateway, environ, secrets)
+        yield Services(environ, secrets, report, budget, sandbox, gateway, agents, tracer)
+
+
+@contextmanager
+def _masking_errors(mask: Mask) -> Iterator[None]:
+    try:
+        yield
+    except EvolverError as error:
+        error.message, error.hint = mask.text(error.message), mask.text(error.hint)
+        error.args = (error.message, error.hint)
+        raise
 
 
 def _gateway(

@@ -40,8 +40,11 @@ class Judge:
         `read` turns an object in the reply into the judgement, or gives None if it is not one.
         `judged` are the texts under judgement. An object that one of them holds is never the judge's own.
         """
-        planted = [value for text in judged for value in json_in(text)]
+        # It grades what the user would get, but no key or password leaves for its provider.
+        mask = self.agents.secrets.mask.only_credentials
+        planted = [value for text in judged for value in json_in(mask.text(text))]
         prompt = json.dumps(material, indent=1, ensure_ascii=False).encode(errors="backslashreplace").decode()
+        prompt = mask.text(prompt)
         # The second try skips the replay cache, which would give the same unusable reply for ever.
         for replay_key in ("judge", None):
             reply = self._reply(instructions, prompt, replay_key)

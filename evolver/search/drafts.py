@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolver.proposers.proposer import Assignment
+from evolver.runtime.secrets import strip_secrets
 from evolver.secrets import Mask
 from evolver.state import History
 from evolver.types.history import Authorship, Objective, Version
-from evolver.wording import clipped
+from evolver.wording import clipped, listed
 from evolver.workspace.files import remove, restore_mode, walk, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
@@ -75,6 +76,8 @@ def take_in(candidate: Candidate, workspace: Workspace, mask: Mask) -> Candidate
     workspace.reclaim()
     Journal(workspace, candidate.version).discard()
     broken_rule = _clean(folder, mask)
+    if files := strip_secrets(workspace, candidate.version, mask):
+        broken_rule = f"it adds a secret to {listed(files)}, and must read that from the environment"
     return candidate.model_copy(
         update={
             "digest": read_program(folder).digest,
@@ -109,7 +112,9 @@ def _clean(folder: Path, mask: Mask) -> str | None:
         folder.mkdir()
         return f"its files pass the limit of {MAX_BYTES >> 20} MB or {MAX_FILES:,} files, and were not kept"
     _keep_proposal(folder, mask)
-    return f"{min(odd)} is a link or a special file, and a version holds only plain files" if odd else None
+    if odd:
+        return f"{mask.text(min(odd))} is a link or a special file, and a version holds only plain files"
+    return None
 
 
 def _keep_proposal(folder: Path, mask: Mask) -> None:

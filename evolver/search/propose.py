@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from evolver import state
 from evolver.parallel import in_parallel
+from evolver.runtime.secrets import strip_secrets
 from evolver.runtime.services import Services
 from evolver.search import drafts
 from evolver.search.roles import ProposalRoles
@@ -32,6 +33,7 @@ def propose(
         started = now()
         assignment = drafts.assignment(version, parent, round_, history, objective)
         lay_files(parent_files, assignment.folder)
+        strip_secrets(workspace, version, services.mask)  # an earlier release may have promoted one
         services.report.progress(f"{version}: proposing")
         diagnosis, diagnosis_cost = "", None
         try:

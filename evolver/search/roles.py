@@ -77,7 +77,8 @@ def _command_proposer(config: Config, history: History, briefer: Briefer, servic
     workspace, evolution = history.workspace, config.evolution
     harness_files = set(own_entries(workspace.version_dir(history.best.version)))
     words = command_words(evolution.proposer_command or "", [Path.cwd(), workspace.project], harness_files)
-    return CommandProposer(words, briefer, services.sandbox, services.gateway, evolution.proposer_timeout_sec)
+    timeout_sec = evolution.proposer_timeout_sec
+    return CommandProposer(words, briefer, services.sandbox, services.gateway, services.secrets, timeout_sec)
 
 
 def _any_agent(role: Role, services: Services, config_file: Path) -> str:

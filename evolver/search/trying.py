@@ -118,7 +118,7 @@ class Tries:
         self, draft: LoadedVersion, parent: str, tasks: Sequence[Task], *, left_out: int
     ) -> TryResult:
         evaluator, workspace = self._evaluator, self._evaluator.workspace
-        ours, outputs = draft.scores(evaluator.failure_score), evaluator.outputs(draft, tasks, 0)
+        ours = draft.scores(evaluator.failure_score)
         theirs = {run.task: run.score for run in search_runs(workspace, parent) if run.score is not None}
         for earlier in list(self.traces.iterdir()):
             remove(earlier)
@@ -130,7 +130,7 @@ class Tries:
                 score=ours.get(task.id),
                 parent_score=theirs.get(task.id),
                 input=task.input,
-                output=outputs.get(task.id),
+                output=evaluator.shown_output(draft, task),
                 expected=task.expected,
                 error=outcome.error if isinstance(outcome, Failed) else None,
                 trace=str(folder),

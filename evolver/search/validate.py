@@ -9,6 +9,7 @@ from evolver.checks.runner import Checks
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.race_order import TRIAL_TASKS
 from evolver.evaluation.scheduler import ForbiddenModel
+from evolver.runtime.secrets import added_secrets
 from evolver.runtime.services import Services
 from evolver.search import drafts
 from evolver.search.building import drop_leftovers, stop_if_no_build_works
@@ -34,14 +35,16 @@ class Validator:
 
     def restart_if_edited(self, candidate: Candidate) -> Candidate:
         """No manifest covers a version before its verdict, and runs of other code are not its runs."""
-        if candidate.repair or candidate.digest in ("", self._digest(candidate)):
+        workspace, mask = self.evaluator.workspace, self.services.mask
+        if candidate.repair:
             return candidate
-        self.services.report.warning(
-            f"{candidate.version} was changed before its verdict, so it starts again."
-        )
-        candidate = drafts.take_in(
-            self._discard_runs(candidate), self.evaluator.workspace, self.services.mask
-        )
+        if candidate.digest not in ("", self._digest(candidate)):
+            self.services.report.warning(
+                f"{candidate.version} was changed before its verdict, so it starts again."
+            )
+        elif not added_secrets(workspace, candidate.version, mask):  # it may be older than the secret
+            return candidate
+        candidate = drafts.take_in(self._discard_runs(candidate), workspace, mask)
         self.evaluator.history.keep(candidate)
         return candidate
 

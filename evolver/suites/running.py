@@ -16,12 +16,13 @@ from evolver.gateway.refusals import refusal_error
 from evolver.options import Place
 from evolver.parallel import as_finished
 from evolver.runtime.services import Services
-from evolver.secrets import Mask
+from evolver.secrets import MASKED, Mask
 from evolver.suites import files
 from evolver.suites.agent.options import AGENTS_AT_ONCE
 from evolver.suites.agent.scenario import (
     AS_ROOT,
     OUTPUTS,
+    Scenario,
     can_be_checked,
     cannot_bypass,
     check_agent,
@@ -39,6 +40,7 @@ from evolver.suites.view import View
 from evolver.types.agents import Trajectory
 from evolver.types.calls import Metering
 from evolver.types.events import Listener, ignore
+from evolver.workspace.files import encode
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ class _FinishedRepetitions:
             for run in before.get(((case.id, cell.label), fingerprint(self._suite, case, cell)), ()):
                 lost = run.view is None and (run.error is None or run.error.cause in ("auth", "provider"))
                 if run.repetition_index < case.repetitions and not lost:
-                    self.add(case, cell, _checked(run, case, self._suite.agent))
+                    self.add(case, cell, _checked_again(run, case, self._suite.agent))
 
     def report(self) -> SuiteReport:
         for case, cell in self._suite.pairs():
@@ -207,22 +209,41 @@ def _run_one(services: Services, plan: RunPlan, pending: _PendingRepetition) -> 
     with in_a_copy(request, services.sandbox) as moved:
         found, metering = services.agents.metered(scenario.agent, moved)
     found = as_if_in(request.cwd, moved.cwd, found)
-    # The suite's own `env` may hold secrets too.
-    mask = Mask.of({**services.environ, **env_of(scenario, services.environ)})
-    trajectory = Trajectory.model_validate(mask.value(own_time(found, metering).model_dump()))
+    mask = _mask_for(pending.case, scenario, services)
+    trajectory = own_time(found, metering)
     run = Repetition(
         repetition_index=pending.index, duration_ms=round(trajectory.ms), cost_usd=trajectory.cost_usd
     )
     if not can_be_checked(scenario, trajectory, metering):
-        return run.model_copy(update={"error": _crash(trajectory, metering)})
+        return run.model_copy(update={"error": _crash(mask.value(trajectory), metering)})
     view = View.of(trajectory, str(request.cwd))
     if plan.otel_output:
         labels = {"evolver.case": pending.case.id, "evolver.cell": pending.cell.label}
-        trace = trace_of(view, scenario.agent, scenario.prompt, time.time_ns(), labels)
+        trace = trace_of(mask.value(view), scenario.agent, scenario.prompt, time.time_ns(), labels)
         name = trace_name(pending.case.id, pending.cell.label, pending.index)
         files.write(plan.otel_output / name, json.dumps(trace))
     run = run.model_copy(update={"adapter_result": AdapterResult(view=view)})
-    return _checked(run, pending.case, scenario.agent)
+    masked: Repetition = mask.value(_checked(run, pending.case, scenario.agent))
+    return masked
+
+
+def _mask_for(case: Case, scenario: Scenario, services: Services) -> Mask:
+    """The suite's own `env` may hold secrets too. A value that the case itself names is none."""
+    mask = services.mask | Mask.of(env_of(scenario, services.environ))
+    named = [scenario.prompt, case.expectations, _descriptions(case)]
+    return mask.without(mask.found_in(encode(named)))
+
+
+def _descriptions(case: Case) -> list[str]:
+    return [assertion.description for assertion in case.assertions]
+
+
+def _checked_again(run: Repetition, case: Case, agent: str) -> Repetition:
+    """A masked run keeps the results that it got unmasked, while its assertions are the same."""
+    is_same = [result.description for result in run.assertion_results] == _descriptions(case)
+    if is_same and run.view and MASKED in repr(run.view):
+        return run
+    return _checked(run, case, agent)
 
 
 def _crash(trajectory: Trajectory, metering: Metering) -> Crash:

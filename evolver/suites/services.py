@@ -8,6 +8,7 @@ from typing import TypedDict
 from evolver.config import SandboxMode, parse_config
 from evolver.options import Place, to_settings
 from evolver.runtime.environment import find_env_files, read_environment
+from evolver.runtime.secrets import find_secrets
 from evolver.runtime.services import Services, open_services
 from evolver.settings_file import settings_folder
 from evolver.suites.field_types import check_keys
@@ -41,7 +42,8 @@ def open_suite_services(
     env_files = find_env_files(Path.cwd())
     if folder:
         env_files += [file for file in find_env_files(folder.resolve()) if file not in env_files]
-    return open_services(config, read_environment(env_files), listener)
+    environ = read_environment(env_files)
+    return open_services(config, environ, listener, secrets=find_secrets(environ, env_files))
 
 
 def checked_concurrency(max_concurrent: int) -> int:

@@ -85,7 +85,7 @@ def _carry_runs(history: History, source: str, staged: Workspace, name: str, cha
     old, new = Journal(workspace, source), Journal(staged, name)
     if old.trace_file.exists():
         new.trace_file.parent.mkdir(exist_ok=True)
-        shutil.copyfile(old.trace_file, new.trace_file)
+        shutil.copy(old.trace_file, new.trace_file)
     for run in runs:
         new.add(run)
     for batch in old.batches if keeps_scores(changes) else ():

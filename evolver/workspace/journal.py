@@ -45,6 +45,8 @@ class TaskRun(Frozen):
     """The hosts that it tried in vain, apart from telemetry."""
     offset: int | None = None
     """Where its trace starts in the private trace file. None for one in the version's folder."""
+    raw_offset: int | None = None
+    """Where its unmasked output starts in that file. None where masking changed nothing in it."""
     startup_ms: float | None = None
     """The part of `ms` that went on starting and loading a function that is not resident."""
     loading: WorkerLoad | None = None

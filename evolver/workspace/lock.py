@@ -23,6 +23,8 @@ def locked(workspace: Workspace, command: str) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     workspace.private.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(PermissionError):  # only its owner can
+        workspace.private.chmod(0o700)  # it holds unmasked outputs
     lock = FileLock(workspace.private / "lock", thread_local=False)
     try:
         lock.acquire(timeout=0.5)  # `status` may hold it for an instant

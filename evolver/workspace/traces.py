@@ -2,6 +2,7 @@
 
 A search task gets a folder that a proposer can browse. Any other gets a line in one private file,
 since even the names of a harness's trace files could carry a task's text to the proposer.
+Both are masked. An output that this changes is also kept as it was, in the private file, for the scorer.
 """
 
 import contextlib
@@ -37,14 +38,25 @@ def trace_dir(workspace: Workspace, version: str, task: str, repeat: int = 0) ->
 def write_public(
     folder: Path, logs: Path, task: Task, ran: Execution, calls: Sequence[ModelCall], mask: Mask
 ) -> None:
-    files = _run_files(task, ran.output, ran.error, calls)
-    files.update({f"extra/{mask.text(name)}": data for name, data in ran.extra.items()})
-    masked = {name: data if name == "input.json" else mask.data(data) for name, data in files.items()}
-    reclaiming(folder, lambda: _write_folder(str(folder), masked))
+    error = ran.error and mask.text(ran.error)
+    files = _run_files(task, masked_output(ran.output, mask), error, _masked_calls(calls, mask))
+    files.update({f"extra/{mask.text(name)}": mask.data(data) for name, data in ran.extra.items()})
+    reclaiming(folder, lambda: _write_folder(str(folder), files))
     head = f"--- {task.id} ---\n".encode(errors="backslashreplace")
     with _APPENDING:
         append(logs / "stdout.log", head + mask.data(ran.stdout))
         append(logs / "stderr.log", head + mask.data(ran.stderr))
+
+
+def masked_output(output: Json, mask: Mask) -> Json:
+    """Returns the very same output if it holds no secret, even with text that UTF-8 cannot hold."""
+    text = encode(output)
+    return output if mask.data(text) == text else mask.value(output)
+
+
+def _masked_calls(calls: Sequence[ModelCall], mask: Mask) -> list[Json]:
+    """The model's name stays, since prices and conditions go by it."""
+    return [{**mask.value(call.model_dump()), "model": call.model} for call in calls]
 
 
 def _run_files(task: Task, output: Json, error: str | None, calls: Sequence[object]) -> dict[str, bytes]:
@@ -84,14 +96,28 @@ def write_private(
     """Returns the offset to keep in the run's journal line."""
     line = {
         "task": task.id,
-        "output": ran.output,
-        "calls": [call.model_dump() for call in calls],
-        "stdout": ran.stdout.decode(errors="backslashreplace"),
-        "stderr": ran.stderr.decode(errors="backslashreplace"),
-        "extra": {name: data.decode(errors="backslashreplace") for name, data in ran.extra.items()},
+        "output": masked_output(ran.output, mask),
+        "calls": _masked_calls(calls, mask),
+        "stdout": _masked_text(ran.stdout, mask),
+        "stderr": _masked_text(ran.stderr, mask),
+        "extra": {mask.text(name): _masked_text(data, mask) for name, data in ran.extra.items()},
     }
     with _APPENDING:
-        return append(journal.trace_file, mask.data(encode(line)))
+        return append(journal.trace_file, encode(line))
+
+
+def _masked_text(data: bytes, mask: Mask) -> str:
+    return mask.text(data.decode(errors="backslashreplace"))
+
+
+def write_raw_output(journal: Journal, task: Task, output: Json, mask: Mask) -> int | None:
+    """Keeps an output that `mask` would change. Returns the offset for the run's journal line."""
+    if masked_output(output, mask) is output:
+        return None
+    with _APPENDING:
+        append(journal.trace_file, b"")
+        journal.trace_file.chmod(0o600)
+        return append(journal.trace_file, encode({"task": task.id, "output": output}))
 
 
 def publish_trace(journal: Journal, task: Task, folder: Path) -> None:
@@ -103,6 +129,13 @@ def publish_trace(journal: Journal, task: Task, folder: Path) -> None:
     texts = {f"{stream}.log": line[stream] for stream in ("stdout", "stderr") if line[stream]}
     texts |= {f"extra/{name}": text for name, text in line["extra"].items()}
     _write_folder(str(folder), files | {name: text.encode(errors="replace") for name, text in texts.items()})
+
+
+def read_raw_output(workspace: Workspace, journal: Journal, run: TaskRun) -> Json:
+    """Returns an output as the harness gave it. It is for scoring and comparing, and never to be shown."""
+    if run.raw_offset is not None:
+        return _read_line(journal.trace_file, run.raw_offset)["output"]
+    return read_output(workspace, journal, run)
 
 
 def read_output(workspace: Workspace, journal: Journal, run: TaskRun) -> Json:

@@ -118,7 +118,7 @@ def test_repeats_are_real_samples_and_the_interval_counts_tasks(tmp_path, model)
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-gateway",)], ids=["token", "real key"])
-def test_a_key_in_an_output_or_traceback_is_masked_in_every_stored_file(tmp_path, model, flags):
+def test_a_key_in_an_output_or_traceback_is_masked_in_all_but_what_is_scored(tmp_path, model, flags):
     other = "weather-key-0123456789"
     leak = """
 keys = os.environ["OPENAI_API_KEY"] + " " + os.environ["WEATHER_API_KEY"]
@@ -131,6 +131,9 @@ sys.exit(json.dump({"id": task["id"], "output": keys}, open(args["--output"], "w
     model.script = lambda asked: Reply(f"{asked.text} {asked.headers['authorization']}")
     project = Project.write(tmp_path, 10, before=asking(leak))
     shown = project.run(*INIT, "--split", "40/30/30", *flags, env=model.env() | {"WEATHER_API_KEY": other})
+    raw_outputs = project.root / "private/traces/baseline.jsonl"
+    assert other in raw_outputs.read_text() and "sk-evolver-" not in raw_outputs.read_text()
+    raw_outputs.unlink()
     stored = b"".join(path.read_bytes() for path in project.root.rglob("*") if path.is_file())
     assert len(model.asked) == 7 + 4 and b"RuntimeError: [masked] [masked]" in stored
     for secret in (KEY, other, "sk-evolver-"):

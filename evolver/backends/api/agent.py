@@ -31,6 +31,7 @@ _HEAVY = (
 _COMPILING = threading.Lock()
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 _INSTRUCTION_BYTES = 1_000_000
+_OWN_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
 
 
 class Api:
@@ -43,7 +44,7 @@ class Api:
 
     def login(self, environ: Mapping[str, str]) -> Login | None:
         keys = only(environ, (*_OPENAI, *_ANTHROPIC))
-        return Login(keys=keys) if keys else None
+        return Login(keys=keys, inherits=_OWN_VARIABLES) if keys else None
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
         return {}

@@ -1,0 +1,94 @@
+"""A project's secrets, and the files of a version that hold one."""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from evolver.errors import InputError
+from evolver.gateway.providers import WITHHELD
+from evolver.runtime.environment import env_files_of, file_variables, read_environment
+from evolver.secrets import Mask, Secrets
+from evolver.types.history import BASELINE
+from evolver.wording import listed
+from evolver.workspace.files import read_bytes, remove, walk
+from evolver.workspace.folder import Workspace
+from evolver.workspace.programs import own_entries
+
+
+def find_secrets(
+    environ: Mapping[str, str], env_files: Sequence[Path], open_files: Iterable[Path] = ()
+) -> Secrets:
+    """A value that stands in one of `open_files` is no secret, unless it is a provider's key."""
+    in_files = file_variables(env_files)
+    names = {name for name, _ in in_files}
+    in_effect = [(name, environ[name]) for name in names if name in environ]  # the shell's may have won
+    mask = Mask.of(environ, [*in_files, *in_effect])
+    unsure = mask.without(environ.get(name, "").strip() for name in WITHHELD)
+    # A shell that has sourced the file holds the same values.
+    variables = frozenset(name for name, value in in_files if environ.get(name) == value)
+    return Secrets(mask.without(_found_in(open_files, unsure)), variables)
+
+
+def project_secrets(workspace: Workspace, environ: Mapping[str, str] | None = None) -> Secrets:
+    """What the tasks, the scorer or the baseline's files hold is an ordinary setting."""
+    env_files = env_files_of(workspace)
+    scorer = [Path(entry.path) for _, entry in walk(workspace.eval, lambda name: name == "tasks")]
+    open_files = [workspace.tasks_file, *scorer, *_files(workspace.version_dir(BASELINE)).values()]
+    return find_secrets(read_environment(env_files) if environ is None else environ, env_files, open_files)
+
+
+def mask_for_reading(workspace: Workspace) -> Mask:
+    """Returns the mask for showing stored files, of which an earlier release masked less."""
+    with contextlib.suppress(PermissionError):  # a confined proposer
+        return project_secrets(workspace).mask
+    return Mask()
+
+
+def added_secrets(workspace: Workspace, version: str, mask: Mask) -> dict[str, set[str]]:
+    """Returns, by file, the secrets that a version holds and the baseline does not."""
+    mask = mask.without_words
+    if not mask.secrets:
+        return {}
+    found = {
+        name: mask.found_in(name.encode(errors="replace")) | _found_in([path], mask)
+        for name, path in _files(workspace.version_dir(version)).items()
+    }
+    baseline = _files(workspace.version_dir(BASELINE)).values()
+    known = _found_in(baseline, Mask(set().union(*found.values())))
+    return {name: secrets - known for name, secrets in found.items() if secrets - known}
+
+
+def strip_secrets(workspace: Workspace, version: str, mask: Mask) -> list[str]:
+    """Masks the secrets that a draft has added, in its files. Returns the names of those files."""
+    found = added_secrets(workspace, version, mask)
+    for name, secrets in found.items():
+        path, own = workspace.version_dir(version) / name, Mask(secrets)
+        if own.text(name) == name:
+            path.chmod(path.stat().st_mode | 0o600)
+            path.write_bytes(own.data(path.read_bytes()))
+            continue
+        named = [part for part in (Path(name), *Path(name).parents) if own.text(str(part)) != str(part)]
+        remove(workspace.version_dir(version) / named[-1])
+    return [mask.text(name) for name in found]
+
+
+def refuse_secrets(workspace: Workspace, version: str) -> None:
+    """Stops at a stored version that would bring a secret into the user's files."""
+    mask = project_secrets(workspace).mask
+    if found := added_secrets(workspace, version, mask):
+        raise InputError(
+            f"{version} holds a secret in {mask.text(listed(list(found)))}, so nothing was changed.",
+            f"Copy {workspace.version_dir(version)}, have the copy read the value from the environment, "
+            "and hand it in with `evolver submit`. If a proposer wrote the secret there, replace the secret.",
+        )
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    entries = own_entries(folder).items()
+    return {name: folder / name for name, entry in entries if entry.is_file(follow_symlinks=False)}
+
+
+def _found_in(files: Iterable[Path], mask: Mask) -> set[str]:
+    if not mask.secrets:
+        return set()
+    return {secret for file in files if file.is_file() for secret in mask.found_in(read_bytes(file))}
