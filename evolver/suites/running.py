@@ -228,8 +228,9 @@ def _run_one(services: Services, plan: RunPlan, pending: _PendingRepetition) -> 
 
 
 def _mask_for(case: Case, scenario: Scenario, services: Services) -> Mask:
-    """The suite's own `env` may hold secrets too. A value that the case itself names is none."""
-    mask = services.mask | Mask.of(env_of(scenario, services.environ))
+    """Leaves plain words, and what the case itself names, since a judge grades from the report."""
+    # The suite's own `env` may hold secrets too.
+    mask = services.mask.without_words | Mask.of(env_of(scenario, services.environ))
     named = [scenario.prompt, case.expectations, _descriptions(case)]
     return mask.without(mask.found_in(encode(named)))
 

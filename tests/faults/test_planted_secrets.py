@@ -50,7 +50,8 @@ args = {{flag: pathlib.Path(path) for flag, path in zip(sys.argv[1::2], sys.argv
 {SPILL}
 outputs = [json.loads(path.read_text()) for path in args["--results-dir"].iterdir()]
 per_task = {{
-    one["id"]: {{"score": float(one["output"].endswith(spilt)), "explanation": one["output"]}} for one in outputs
+    one["id"]: {{"score": float(one["output"].endswith(spilt)), "explanation": one["output"]}}
+    for one in outputs
 }}
 mean = sum(row["score"] for row in per_task.values()) / len(per_task)
 args["--scores"].write_text(json.dumps({{"combined_score": mean, "per_task": per_task, "note": spilt}}))
@@ -213,8 +214,8 @@ def test_a_judge_grades_the_real_answer_without_its_keys(tmp_path):
 
 
 def test_a_suites_agent_gets_the_env_file_and_is_checked_on_what_it_really_did(tmp_path):
-    (tmp_path / ".env").write_text("SAID=swordfish\n")
-    said = {"called_with": {"tool": "Read", "args": {"said": {"regex": "^s.*h$"}}}}
+    (tmp_path / ".env").write_text("SAID=rk_live_51h\n")
+    said = {"called_with": {"tool": "Read", "args": {"said": {"regex": "^r.*h$"}}}}
     write_suite(tmp_path, [case("Read", said)], defaultConfig=stand_in(tmp_path))
     for flags in ([], ["--resume"]):
         report = evolver_json(tmp_path, "suite", "run", ".", "--output", "report.json", *flags, env=KEY)
