@@ -294,12 +294,12 @@ def test_the_harness_gets_the_variables_of_env_but_not_its_provider_key(tmp_path
     source = (
         "import os\ndef run(text):\n    return [os.environ['TEAM'], os.environ['OPENAI_API_KEY'][::-1]]\n"
     )
-    env = "TEAM=billing\nOPENAI_API_KEY=sk-of-this-test-0123\nOPENAI_BASE_URL=http://127.0.0.1:9/v1\n"
+    env = "TEAM=12\nOPENAI_API_KEY=sk-of-this-test-0123\nOPENAI_BASE_URL=http://127.0.0.1:9/v1\n"
     write(tmp_path, {"main.py": source, ".env": env, "tasks.csv": "id,input,expected\nt,a,b\n"})
 
     evolver(tmp_path, "init", "--harness", ".", "--entry", "main.py:run", "--scorer", "exact")
 
     baseline = tmp_path / ".harness-evolver/baseline"
     team, backwards = json.loads((baseline / "traces/t/output.json").read_text())["output"]
-    assert team == "billing" and backwards[::-1] != "sk-of-this-test-0123"
+    assert team == "12" and backwards[::-1] != "sk-of-this-test-0123"
     assert not (baseline / ".env").exists()
