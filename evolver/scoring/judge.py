@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from evolver.errors import InputError
 from evolver.parallel import in_parallel
 from evolver.sandbox.box import Sandbox
 from evolver.scoring.replies import json_in, without_thinking
+from evolver.secrets import Mask
 from evolver.types.base import Json
 from evolver.types.tasks import Marks, Task, TaskOutcome, Unscored
 
@@ -31,6 +32,7 @@ class Judge:
     timeout_sec: float = 600
     adjust: Callable[[Request], Request] = lambda request: request
     """For a judge with its own program, flags or variables."""
+    mask: Mask = field(default_factory=Mask)
 
     def ask(
         self, instructions: str, material: Json, read: Callable[[Json], T | None], *, judged: Sequence[str]
@@ -41,7 +43,7 @@ class Judge:
         `judged` are the texts under judgement. An object that one of them holds is never the judge's own.
         """
         # It grades what the user would get, but no key or password leaves for its provider.
-        mask = self.agents.secrets.mask.only_credentials
+        mask = self.mask.only_credentials
         planted = [value for text in judged for value in json_in(mask.text(text))]
         prompt = json.dumps(material, indent=1, ensure_ascii=False).encode(errors="backslashreplace").decode()
         prompt = mask.text(prompt)
@@ -101,7 +103,8 @@ def mark_each(
 
 def project_judge(config: Config, agents: AgentRunner, sandbox: Sandbox) -> Judge:
     """Raises InputError if no agent can run as the judge."""
-    return Judge(agents, sandbox, pick_judge(judge_route(config), agents), config.eval.timeout_sec)
+    route = pick_judge(judge_route(config), agents)
+    return Judge(agents, sandbox, route, config.eval.timeout_sec, mask=agents.secrets.mask)
 
 
 def judge_route(config: Config) -> Route:

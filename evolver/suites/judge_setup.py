@@ -74,6 +74,7 @@ def open_judge(services: Services, config: JudgeConfig, tested: str) -> Judge:
         Route(agent=agent, model=own.model),
         own.timeout_sec,
         adjust=lambda request: replace(request, env=own.env, binary=own.binary, args=args),
+        mask=services.mask,
     )
 
 
