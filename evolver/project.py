@@ -27,12 +27,13 @@ from evolver.search.models import learn_newly_metered_models
 from evolver.search.preparing import make_preparer, refuse_unsupported
 from evolver.state import History
 from evolver.types.events import Listener, tell
-from evolver.types.history import UNCONFINED
+from evolver.types.history import BASELINE, UNCONFINED
 from evolver.types.runs import Executor
 from evolver.types.tasks import SEEN, Scorer
 from evolver.wording import listed
 from evolver.workspace.folder import Workspace
 from evolver.workspace.lock import locked
+from evolver.workspace.programs import read_program
 
 _HOOKS_ALONE = (
     "This system does not let evolver close the network, so only Python's and Node's own sockets are "
@@ -83,6 +84,8 @@ def start_project(workspace: Workspace, config: Config, on_event: Listener) -> I
         services = stack.enter_context(
             open_services(config, environ, on_event, workspace=workspace, host=host)
         )
+        if services.tracer.enabled:
+            services.tracer.begin(read_program(workspace.version_dir(BASELINE)), services.report.note)
         executor = stack.enter_context(closing(make_executor(config, services)))
         stack.callback(services.gateway.close)  # first, so that no run waits on a call while it is ended
         conditions = ConditionsWatch(workspace, config.harness.command, services.sandbox, services.gateway)

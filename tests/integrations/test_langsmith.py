@@ -229,15 +229,22 @@ def test_runs_without_a_live_token_are_refused(server):
 
 
 @pytest.mark.parametrize("program", ["langsmith-cli", "langsmith"])
-def test_the_proposer_is_told_of_the_cli_unless_its_key_would_open_the_dataset(server, tmp_path, program):
+def test_the_proposer_is_told_of_the_cli_unless_the_key_is_the_apps_or_would_open_the_dataset(
+    server, tmp_path, monkeypatch, program
+):
+    monkeypatch.setenv("LANGSMITH_API_KEY", KEY)
     environ = server.env() | {"PATH": str(tmp_path)}
     with Tracer(CONFIG, environ, pytest.fail) as tracer:
         assert (tracer.brief("v002"), tracer.proposer_env(), tracer.caveat) == ("", {}, None)
     (tmp_path / program).touch(0o755)
     with Tracer(CONFIG, environ, pytest.fail) as tracer:
         assert f"    {program} " in tracer.brief("v002") and "--project p-v002" in tracer.brief("v002")
-        assert tracer.proposer_env() == server.env() and "LangSmith key" in tracer.caveat
+        assert tracer.proposer_env() == {"LANGSMITH_API_KEY": KEY, "LANGSMITH_ENDPOINT": server.url}
+        assert "LangSmith key" in tracer.caveat
     with Tracer(LangSmithConfig(dataset="answers"), environ, pytest.fail) as tracer:
+        assert (tracer.brief("v002"), tracer.proposer_env(), tracer.caveat) == ("", {}, None)
+    monkeypatch.delenv("LANGSMITH_API_KEY")
+    with Tracer(CONFIG, environ, pytest.fail) as tracer:
         assert (tracer.brief("v002"), tracer.proposer_env(), tracer.caveat) == ("", {}, None)
 
 

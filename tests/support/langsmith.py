@@ -21,7 +21,7 @@ class LangSmithServer(RawServer):
         self.projects, self.datasets, self.examples, self.prompts = {}, {}, {}, {}
 
     def env(self):
-        return {"LANGSMITH_API_KEY": KEY, "LANGSMITH_ENDPOINT": self.url}
+        return {"LANGSMITH_API_KEY": KEY, "LANGSMITH_ENDPOINT": self.url, "LANGSMITH_TRACING": "true"}
 
     def add_dataset(self, name, examples):
         id_ = str(uuid.uuid4())

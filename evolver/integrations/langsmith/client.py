@@ -1,16 +1,16 @@
 """The user's LangSmith account, and a client for it that starts no thread and prints nothing."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from evolver.config import LangSmithConfig
+from evolver.integrations.langsmith.settings import values_of
 
 if TYPE_CHECKING:
     from langsmith import Client
 
-_HOSTED = "https://api.smith.langchain.com"
 _TIMEOUT_MS = (5_000, 30_000)
 _CAUSES = {
     "LangSmithAuthError": "it refused the key",
@@ -24,17 +24,26 @@ _CAUSES = {
 @dataclass(frozen=True)
 class Account:
     key: str = field(repr=False)
-    endpoint: str
+    endpoint: str | None
+    """None leaves it to the SDK, which takes the profile's, or else the hosted service."""
     workspace: str | None
+    profile: str | None
+    profile_file: str | None
+
+    @property
+    def url(self) -> str:
+        return self.endpoint or self.client().api_url
 
     def env(self) -> dict[str, str]:
-        env = {"LANGSMITH_API_KEY": self.key, "LANGSMITH_ENDPOINT": self.endpoint}
+        env = {"LANGSMITH_API_KEY": self.key, "LANGSMITH_ENDPOINT": self.url}
         if self.workspace:
             env["LANGSMITH_WORKSPACE_ID"] = self.workspace
         return env
 
-    def client(self, on_error: Callable[[Exception], None] | None = None) -> "Client":
-        """`on_error` hears of failed uploads, which the SDK does not raise."""
+    def client(
+        self, on_error: Callable[[Exception], None] | None = None, hidden: Collection[str] = ()
+    ) -> "Client":
+        """`on_error` hears of failed uploads, which the SDK does not raise. They lack the `hidden` parts."""
         from langsmith import Client
 
         logger = logging.getLogger("langsmith")
@@ -44,6 +53,12 @@ class Account:
             self.endpoint,
             api_key=self.key,
             workspace_id=self.workspace,
+            profile=self.profile,
+            profile_config_path=self.profile_file,
+            hide_inputs="inputs" in hidden,
+            hide_outputs="outputs" in hidden,
+            hide_metadata="metadata" in hidden,
+            tracing_sampling_rate=1,  # The tracer has sampled already, so that no score lacks its run.
             timeout_ms=_TIMEOUT_MS,
             auto_batch_tracing=False,
             omit_traced_runtime_info=True,
@@ -53,11 +68,14 @@ class Account:
 
 
 def find_account(config: LangSmithConfig, environ: Mapping[str, str]) -> Account | None:
-    def setting(name: str) -> str:
-        return (environ.get(f"LANGSMITH_{name}") or environ.get(f"LANGCHAIN_{name}", "")).strip()
+    def setting(name: str) -> str | None:
+        return next(iter(values_of(name, environ)), None)
 
     key = environ.get(config.api_key_env, "").strip() or setting("API_KEY")
-    return Account(key, setting("ENDPOINT") or _HOSTED, setting("WORKSPACE_ID") or None) if key else None
+    if key is None:
+        return None
+    profile, profile_file = environ.get("LANGSMITH_PROFILE"), environ.get("LANGSMITH_CONFIG_FILE")
+    return Account(key, setting("ENDPOINT"), setting("WORKSPACE_ID"), profile, profile_file)
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """Turns one task run into one LangSmith trace."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from uuid import UUID, uuid4
 
@@ -20,14 +21,30 @@ _TIME_LENGTH = 22
 
 
 def build_trace(
-    task: Task, labels: Object, execution: Execution, calls: Sequence[ModelCall], own: Sequence[Object]
+    task: Task,
+    labels: Object,
+    execution: Execution,
+    calls: Sequence[ModelCall],
+    own: Sequence[Object],
+    *,
+    hidden: Collection[str] = (),
+    own_text_only: bool = False,
 ) -> list[Object]:
-    """The root comes first. `own` are the runs that the harness traced itself, which replace `calls`."""
+    """The root comes first. `own` are the runs that the harness traced itself, which replace `calls`.
+
+    Those may have passed the harness's anonymizer, so no other text is put beside them.
+    """
+    if own or own_text_only:
+        hidden = {*hidden, "inputs", "outputs"}
+    if execution.error and {"inputs", "outputs"} & set(hidden):  # An error may quote either.
+        execution = replace(execution, error="The run failed.")
     runs = [run for run in map(_cleaned, own) if _is_whole(run)]
     runs.sort(key=lambda run: run["dotted_order"])
     tops = [run for run in runs if not run.get("parent_run_id")]
     if len(tops) != 1 or runs[0] is not tops[0]:
-        runs = _under(_task_run(task, execution), runs or [_model_run(call) for call in calls])
+        name = "task" if "metadata" in hidden else task.id
+        root = _without(hidden, _task_run(name, task, execution))
+        runs = _under(root, runs or [_without(hidden, _model_run(call)) for call in calls])
     root = runs[0]
     extra = as_object(root.get("extra"))
     root["extra"] = extra | {"metadata": as_object(extra.get("metadata")) | labels}
@@ -58,9 +75,13 @@ def _is_whole(run: Object) -> bool:
     return all(isinstance(run.get(name, {}), dict) for name in ("inputs", "outputs", "extra", "serialized"))
 
 
-def _task_run(task: Task, execution: Execution) -> Object:
+def _without(hidden: Collection[str], run: Object) -> Object:
+    return run | {part: {} for part in ("inputs", "outputs") if part in hidden}
+
+
+def _task_run(name: str, task: Task, execution: Execution) -> Object:
     start = datetime.now(UTC) - timedelta(milliseconds=execution.ms)
-    run = _run(task.id, "chain", start, execution.ms) | {"inputs": {"input": task.input}}
+    run = _run(name, "chain", start, execution.ms) | {"inputs": {"input": task.input}}
     return run if execution.error else run | {"outputs": {"output": execution.output}}
 
 

@@ -1,29 +1,40 @@
 """Puts each version's search-task runs and scores in a LangSmith project, and nothing of other tasks."""
 
 import json
+import os
+import random
 import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Self
+from urllib.parse import urlsplit
 
 from evolver.config import LangSmithConfig
 from evolver.gateway.ticket import TOKEN
 from evolver.integrations.langsmith.client import find_account
 from evolver.integrations.langsmith.runs import build_trace
+from evolver.integrations.langsmith.settings import (
+    FAMILIES,
+    SWITCHES,
+    TracingSettings,
+    controls_its_traces,
+    read_tracing_settings,
+)
 from evolver.integrations.langsmith.uploads import Score, Uploads
 from evolver.secrets import MASKED, Mask
 from evolver.types.calls import ModelCall
-from evolver.types.runs import Execution
+from evolver.types.runs import Execution, Program
 from evolver.types.tasks import Task
+from evolver.wording import listed
 
 if TYPE_CHECKING:
     from evolver.integrations.langsmith.inbox import Inbox
 
 _WITHHELD = tuple(
     f"{family}_{name}"
-    for family in ("LANGSMITH", "LANGCHAIN")
+    for family in FAMILIES
     for name in ("API_KEY", "ENDPOINT", "RUNS_ENDPOINTS", "TRACING", "PROJECT", "SESSION", "OTEL_", "AGENT_")
 )
 """How the names begin of the variables that send traces somewhere."""
@@ -35,7 +46,7 @@ _QUERIES = {
 
 
 class Tracer:
-    """With no key, or with `enabled` false, it uploads nothing and never loads the SDK."""
+    """It uploads only where the user has a key and has turned tracing on. Else it never loads the SDK."""
 
     def __init__(
         self,
@@ -52,7 +63,12 @@ class Tracer:
         self._uploads: Uploads | None = None
         self._tokens: dict[tuple[str, str, int], str] = {}
         self._roots: dict[tuple[str, str], tuple[str, str]] = {}
-        self.enabled = config.enabled and bool(environ.get(config.api_key_env, "").strip())
+        switches = {f"{family}_{name}" for family in FAMILIES for name in SWITCHES}
+        self._turned_off = dict.fromkeys(switches & environ.keys(), "false")
+        settings = read_tracing_settings(environ) if account and config.enabled else None
+        self.enabled = settings is not None
+        self._settings = settings or TracingSettings()
+        self._own_text_only = False
         self.programs: list[str] = []
         """The command-line tool that the proposer may query LangSmith with, if any."""
         if account:
@@ -60,8 +76,10 @@ class Tracer:
 
             self._inbox = inbox.Inbox(account, host)
         if account and self.enabled:
-            self._uploads = Uploads(account, notify)
-        if self.enabled and config.dataset is None:  # The key would open the dataset, test tasks and all.
+            self._uploads = Uploads(account, self._settings.hidden, notify)
+        # A key from `.env` is the harness's alone. Any key would open the dataset, test tasks and all.
+        in_shell = account is not None and account.key in os.environ.values()
+        if self.enabled and in_shell and config.dataset is None:
             self.programs = [name for name in _QUERIES if shutil.which(name, path=environ.get("PATH"))][:1]
 
     def __enter__(self) -> Self:
@@ -82,10 +100,29 @@ class Tracer:
         """The inbox's, which confined processes may reach."""
         return [self._inbox.port.url] if self._inbox else []
 
+    def begin(self, baseline: Program, note: Callable[[str], None]) -> None:
+        """Settles what is sent of this harness's runs, and says what that is and where it goes."""
+        assert self._account and self.enabled
+        self._own_text_only = controls_its_traces(baseline)
+        hidden, share = self._settings.hidden, self._settings.share
+        runs = "each run on a search task" if share == 1 else f"{share * 100:g}% of the runs on search tasks"
+        parts = ["score", "timing"]
+        if self._own_text_only:
+            parts.append("what your app traces itself")
+        else:
+            parts += [part for part in ("inputs", "outputs") if part not in hidden]
+            parts.append("model calls")
+        without = f" Your settings hide all {listed(sorted(hidden))}." if hidden else ""
+        host = urlsplit(self._account.url).netloc.rpartition("@")[2]
+        note(
+            f"Tracing is on, so LangSmith at {host} gets {runs}, in the projects {self._project('*')}: "
+            f"{listed(parts, len(parts))}.{without} With LANGSMITH_TRACING=false nothing is sent."
+        )
+
     def public_env(self, env: Mapping[str, str]) -> dict[str, str]:
         """The base environment of confined processes: no key, and no tracing."""
         if self._account is None or self._inbox is None:
-            return dict(env)
+            return dict(env) | self._turned_off  # A harness may have a key in its code or a profile.
         key = self._account.key
         token = self._inbox.reader_token
         kept = {name: value for name, value in env.items() if not name.startswith(_WITHHELD)}
@@ -115,9 +152,12 @@ class Tracer:
         if self._uploads is None or self._inbox is None or task.split != "search":
             return
         own = self._inbox.collect(self._tokens.pop((version, task.id, repeat), ""))
+        if random.Random(f"{version}:{task.id}:{repeat}").random() >= self._settings.share:
+            return
         labels = {"version": version, "task_id": task.id, "repeat": repeat}
-        trace = self._mask.value(build_trace(task, labels, execution, calls, own))
-        runs = json.loads(TOKEN.sub(MASKED, json.dumps(trace)))
+        hidden, own_text_only = self._settings.hidden, self._own_text_only
+        trace = build_trace(task, labels, execution, calls, own, hidden=hidden, own_text_only=own_text_only)
+        runs = json.loads(TOKEN.sub(MASKED, json.dumps(self._mask.value(trace))))
         if repeat == 0:
             self._roots[version, task.id] = (runs[0]["id"], runs[0]["start_time"])
         self._uploads.add([run | {"session_name": self._project(version)} for run in runs])

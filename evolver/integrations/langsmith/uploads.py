@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -32,8 +32,9 @@ class Score:
 
 
 class Uploads:
-    def __init__(self, account: Account, notify: Callable[[str], None]) -> None:
+    def __init__(self, account: Account, hidden: Collection[str], notify: Callable[[str], None]) -> None:
         self._account = account
+        self._hidden = hidden
         self._notify = notify
         self._changed = threading.Condition()
         self._runs: list[Object] = []
@@ -84,7 +85,7 @@ class Uploads:
                 self._busy = True
                 self._heard_at = time.monotonic() if client else float("inf")
             try:
-                client = client or self._account.client(self._failed)
+                client = client or self._account.client(self._failed, self._hidden)
                 self._heard_at = time.monotonic()
                 self._send(client, runs, scores)
             except Exception as error:
