@@ -1,7 +1,6 @@
 """Agents against probes: what each declares, what was seen, and where the two differ."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -15,6 +14,7 @@ from evolver.doctor.trials import Observation, ProbeTrial, run_trial
 from evolver.errors import InputError
 from evolver.parallel import as_finished
 from evolver.runtime.services import Services, open_services
+from evolver.sandbox.scratch import scratch_folder
 from evolver.types.base import Frozen
 from evolver.types.events import ignore
 
@@ -94,11 +94,11 @@ def _trials_of(name: str) -> list[ProbeTrial]:
 def _services(probing: ProbeOptions, environ: Mapping[str, str]) -> Iterator[Services]:
     """Unless it is live, no agent sees a login or a key of the user's, so none can spend."""
     run = probing.run
-    with tempfile.TemporaryDirectory() as empty_home:
+    with scratch_folder() as empty_home:
         if not probing.live:
             run = RunConfig(sandbox=run.sandbox)
             kept = {name: environ[name] for name in _FOR_PROGRAMS if name in environ}
-            environ = {**kept, "HOME": empty_home}
+            environ = {**kept, "HOME": str(empty_home)}
         with open_services(Config(run=run), environ, ignore) as services:
             yield services
 

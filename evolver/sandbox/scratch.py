@@ -1,11 +1,12 @@
-"""One sandbox's scratch folder, and the removal of those that a killed evolver left."""
+"""Temporary folders, and the removal of those that a killed evolver left."""
 
 import fcntl
 import itertools
 import os
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from evolver.sandbox.guest.folders import remove
@@ -14,13 +15,12 @@ from evolver.sandbox.guest.folders import remove
 class Scratch:
     """A folder that is locked for as long as its owner lives."""
 
-    def __init__(self) -> None:
-        shared = _users_folder()
-        if shared:
-            _sweep(shared)
-        self.root, self._lock = _make_locked(shared)
-        self.hidden = shared or self.root
+    def __init__(self, temp: str | None = None) -> None:
+        """`temp` stands for `$TMPDIR`."""
+        self.hidden = _users_folder(temp or tempfile.gettempdir())
         """Holds every run's scratch, and so every scorer's answers."""
+        _sweep(self.hidden)
+        self.root, self._lock = _make_locked(self.hidden)
         self._names = itertools.count()
 
     def new(self) -> Path:
@@ -33,21 +33,28 @@ class Scratch:
         os.close(self._lock)
 
 
-def _users_folder() -> str | None:
-    """None if someone else got to the name first."""
-    folder = os.path.join(os.path.realpath(tempfile.gettempdir()), f"evolver-{os.getuid()}")
-    with suppress(FileExistsError):
-        os.mkdir(folder, 0o700)
-    status = os.lstat(folder)
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
-        return None
-    os.chmod(folder, 0o700)
-    return folder
+@contextmanager
+def scratch_folder(temp: str | None = None) -> Iterator[Path]:
+    """Gives an empty temporary folder, which the next run removes if this one is killed."""
+    with closing(Scratch(temp)) as scratch:
+        yield Path(scratch.root)
 
 
-def _make_locked(parent: str | None) -> tuple[str, int]:
+def _users_folder(temp: str) -> str:
+    folder = os.path.join(os.path.realpath(temp), f"evolver-{os.getuid()}")
     while True:
-        root = os.path.realpath(tempfile.mkdtemp(prefix="" if parent else "evolver-", dir=parent))
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+        status = os.lstat(folder)
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
+            os.chmod(folder, 0o700)
+            return folder
+        folder += "_"  # Someone else got to the name first.
+
+
+def _make_locked(parent: str) -> tuple[str, int]:
+    while True:
+        root = os.path.realpath(tempfile.mkdtemp(prefix="", dir=parent))
         with suppress(FileNotFoundError):  # Another evolver may sweep it before it is locked.
             lock = os.open(root, os.O_RDONLY)
             fcntl.flock(lock, fcntl.LOCK_SH)

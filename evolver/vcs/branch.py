@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from evolver.errors import InputError
+from evolver.sandbox.scratch import scratch_folder
 from evolver.vcs.git import Blob, FileChange, work_tree
 
 _NOBODY = {
@@ -63,7 +63,7 @@ class Repository:
             or self._try("check-ref-format", f"refs/heads/{branch}")[0]
         ):
             raise InputError(f"--branch: {branch!r} is no name for a branch.", "Try one like better-routing.")
-        with tempfile.TemporaryDirectory(prefix="evolver-") as scratch:
+        with scratch_folder() as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             content = Path(scratch, "content")
             self._run("read-tree", "HEAD", **index)

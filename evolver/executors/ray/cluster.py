@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from evolver.errors import InputError, OutsideError
 from evolver.sandbox.box import Command, Sandbox
+from evolver.sandbox.scratch import scratch_folder
 
 _MAX_FOLDER_FOR_SOCKETS = 36  # Ray adds some 65 characters, and a socket's path may have 103.
 _CONNECT_TIMEOUT_SEC = 10
@@ -67,9 +68,7 @@ def _start_local(until_closed: ExitStack) -> str:
     sandbox = until_closed.enter_context(Sandbox("off", env=os.environ))
     folder = str(until_closed.enter_context(sandbox.scratch()))
     if len(folder) > _MAX_FOLDER_FOR_SOCKETS:
-        folder = until_closed.enter_context(
-            tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
-        )
+        folder = str(until_closed.enter_context(scratch_folder("/tmp")))
     argv = [
         *(sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"),
         *("--include-dashboard=false", "--dashboard-agent-listen-port=0", f"--temp-dir={folder}"),
