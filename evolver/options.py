@@ -91,6 +91,9 @@ class InitOptions(ProjectOptions, total=False):
 class CompareOptions(ProjectOptions, total=False):
     harness: Place
     within: float
+    split: str
+    reveal: bool
+    """Show the text of search tasks in a comment, and in CI."""
 
 
 class SubmitOptions(RunOptions, total=False):

@@ -37,6 +37,7 @@ def _own_environment(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(FOREIGN):
                 patch.delenv(name)
+        patch.setenv("CI", "false")
         folders = os.environ["PATH"].split(os.pathsep)
         plain = [folder for folder in folders if not any(Path(folder, name).exists() for name in AGENTS)]
         patch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), *plain, os.defpath]))

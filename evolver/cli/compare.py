@@ -48,8 +48,15 @@ _SHOWN = 10
         metavar="FILE",
         help="Write a pull-request comment if it ends in .md, and otherwise an HTML page.",
     ),
+    option(
+        "--reveal",
+        is_flag=True,
+        default=None,
+        help="Show the text of search tasks in a comment and in CI, which otherwise get counts.",
+    ),
     guard_flag,
-    option("--seed", type=click.IntRange(0), metavar="N", help="For --sample."),
+    option("--split", metavar="45/15/40|none", help="As `init` had it. Its test tasks are left out."),
+    option("--seed", type=click.IntRange(0), metavar="N", help="For --split and --sample."),
 )
 @source_flags
 @task_flags

@@ -1,6 +1,6 @@
 """Runs both sides on all tasks, in pairs, and says what that shows."""
 
-import tempfile
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,24 +9,28 @@ from evolver.builds.failure import BuildFailed
 from evolver.comparing.findings import comparison_of
 from evolver.comparing.setup import HEAD, Setup, set_up, working_folder
 from evolver.errors import InputError, OutsideError
+from evolver.evaluation.evaluator import ScorerFault
 from evolver.evaluation.experiment import Experiment, PairKey
 from evolver.evaluation.totals import Totals
 from evolver.options import RunOptions, rebased, to_settings
 from evolver.project import Project, start_project
-from evolver.reports.comparison import write_comparison
+from evolver.reports.comparison import is_comment, write_comparison
 from evolver.reports.flips import flips_between
 from evolver.reports.writing import require_writable
+from evolver.sandbox.scratch import scratch_folder
 from evolver.search.building import drop_leftovers
 from evolver.search.checking import require_metrics
 from evolver.settings_file import read_settings
 from evolver.types.comparison import Comparison
-from evolver.types.events import Listener
+from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE
 from evolver.wording import last_line
-from evolver.workspace.files import remove
 
 _FIRST_PAIRS = 10
 """A missing key shows in these, before the rest is paid for."""
+_SET_IN_CI = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID")
+_NO_TRACING = {"eval": {"langsmith": {"enabled": False}}}
+_MAY_QUOTE = "The error may quote a task, so it takes --reveal to show it."
 
 
 def compare_sides(
@@ -45,21 +49,32 @@ def compare_sides(
         run_options["budget"] = for_now["budget"]
     if output:
         require_writable(output)
-    scratch = Path(tempfile.mkdtemp(prefix="evolver-compare-")).resolve()
-    try:
-        setup = set_up(base, head, working, flags, scratch, on_event)
+    show_text = flags.get("reveal", False) or not _is_public(output)
+    if not show_text:
+        tell(on_event, ["Others may read this, so it shows no task. --reveal shows the search tasks."])
+    with scratch_folder() as scratch:
+        setup = set_up(base, head, working, flags, scratch, on_event, show_text=show_text)
         workspace = setup.workspace
-        with start_project(workspace, workspace.config(to_settings(run_options)), on_event) as project:
-            experiment = _run(project, setup)
-            shown = [task for task in workspace.all_tasks if task.id in setup.shown]
+        config = workspace.config({**to_settings(run_options), **_NO_TRACING})
+        with start_project(workspace, config, on_event) as project:
+            try:
+                experiment = _run(project, setup)
+            except ScorerFault:
+                if show_text:
+                    raise
+                raise ScorerFault("The scorer gave a task no score.", _MAY_QUOTE) from None
             ours, theirs = (side.journal for side in experiment.sides)
-            flips = flips_between(workspace, theirs, ours, shown)
+            flips = flips_between(workspace, theirs, ours, setup.shown)
             comparison = comparison_of(experiment, project, setup, flips, for_now.get("within"))
-        if output:
-            write_comparison(comparison, flips, project.config, output)
-        return comparison
-    finally:
-        remove(scratch)
+    if output:
+        write_comparison(comparison, flips, project.config, output)
+    return comparison
+
+
+def _is_public(output: Path | None) -> bool:
+    """Says whether others will read the result: as a comment, or in a job's log and artifacts."""
+    in_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _SET_IN_CI)
+    return in_ci or (output is not None and is_comment(output))
 
 
 def _run(project: Project, setup: Setup) -> Experiment:
@@ -92,7 +107,10 @@ def _require_a_working_side(experiment: Experiment, pairs: Sequence[PairKey], se
     if len(experiment.failed_on_both_sides()) < len(pairs):
         return
     runs = [experiment.sides[1].journal.runs[task.id, repeat] for task, repeat in pairs]
-    error = next((last_line(run.error or "") for run in runs if run.task in setup.shown), "")
+    shown = {task.id for task in setup.shown}
+    error = next((last_line(run.error or "") for run in runs if run.task in shown), "")
+    if not shown:
+        error = _MAY_QUOTE
     raise OutsideError(
         f"Both sides fail on each of the {len(pairs)} tasks tried. {error}".strip(),
         "Check that the harness's keys are set and its packages installed, and that its services are up.",

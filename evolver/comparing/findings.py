@@ -21,6 +21,7 @@ from evolver.selection.intervals import differences, paired_delta
 from evolver.types.calls import Usage
 from evolver.types.comparison import Comparison, FlippedTask
 from evolver.types.history import CheckResult
+from evolver.types.tasks import SEEN
 from evolver.wording import clipped, counted, last_line
 from evolver.workspace.journal import mean
 
@@ -29,7 +30,7 @@ def comparison_of(
     experiment: Experiment, project: Project, setup: Setup, flips: Sequence[Flip], within: float | None
 ) -> Comparison:
     evaluator, (head, base) = project.evaluator, experiment.sides
-    paired = aggregation_of(evaluator, head, base).pair(head, base, ["search"])
+    paired = aggregation_of(evaluator, head, base).pair(head, base, SEEN)
     if paired is None:
         raise OutsideError("The scorer gave no score for these outputs.", "Check that it works on them.")
     ours, theirs = (side.scores(evaluator.failure_score) for side in experiment.sides)
@@ -39,6 +40,7 @@ def comparison_of(
     verdict, why = _verdict(experiment, paired, guards, within, evaluator)
     our_totals, their_totals = (Totals(evaluator, side) for side in experiment.sides)
     spent = Usage.total(project.services.budget.spent().values())
+    search = {task.id for task in setup.search}
     return Comparison(
         verdict=verdict,
         statement=why,
@@ -56,8 +58,8 @@ def comparison_of(
         base_failures=their_totals.failures,
         per_task=our_totals.per_task,
         base_per_task=their_totals.per_task,
-        metrics=metric_means(head.journal, project.config.guards, named_by=setup.shown),
-        base_metrics=metric_means(base.journal, project.config.guards, named_by=setup.shown),
+        metrics=metric_means(head.journal, project.config.guards, named_by=search),
+        base_metrics=metric_means(base.journal, project.config.guards, named_by=search),
         guards={guard.name: guard.passed for guard in guards},
         paid_calls=spent.calls - spent.replayed,
         paid_usd=spent.paid_usd,

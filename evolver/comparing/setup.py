@@ -18,6 +18,8 @@ from evolver.intake.harness import HarnessSource
 from evolver.options import InitOptions, overlaid
 from evolver.runtime.environment import find_env_files
 from evolver.settings_file import NAME, read_settings
+from evolver.tasks.split_record import NAME as SPLIT_RECORD
+from evolver.tasks.split_record import SplitRecord
 from evolver.types.events import Event, Listener, tell
 from evolver.types.tasks import Task
 from evolver.updating.settings import changed_options, kept_config, present_options
@@ -38,8 +40,10 @@ class Setup:
     workspace: Workspace
     base: Revision
     head: Revision
-    shown: frozenset[str]
-    """The ids of the tasks that may be shown one by one."""
+    search: list[Task]
+    """The tasks that nobody holds out."""
+    shown: list[Task]
+    """Those whose text may be shown."""
     caveats: list[str]
 
 
@@ -70,6 +74,8 @@ def set_up(
     flags: Mapping[str, Any],
     scratch: Path,
     on_event: Listener,
+    *,
+    show_text: bool,
 ) -> Setup:
     """The paths in `flags` start at the working folder."""
     base = open_revision(base_name, working, scratch / "base")
@@ -79,16 +85,21 @@ def set_up(
     options = overlaid(present_options(own) if is_project else read_settings(working), flags)
     project = _project_near(working, options)
     workspace = Workspace(scratch / FOLDER, project=working)
-    inputs, base_harness = _read(workspace, base, head, options, project, on_event)
+    record = SplitRecord.read(working)
+    options = _with_split(options, project, record, working)
+    said: list[Event] = []
+    try:
+        inputs, base_harness = _read(workspace, base, head, options, project, said.append)
+    finally:
+        _pass_on(said, on_event, show_text=show_text)
     if is_project:  # `config.json` may have been edited by hand
         inputs = replace(inputs, stored_config=kept_config(own, inputs, changed_options(own, inputs)))
 
-    tasks = [task.model_copy(update={"split": "search"}) for task in inputs.tasks if task.split != "test"]
-    shown = {task.id for task in inputs.tasks if task.split == "search"}
-    if project:  # A task that the project has not taken in yet may still be held out.
-        shown &= {task.id for task in project.tasks("search")}
-    if left_out := len(inputs.tasks) - len(tasks):
-        tell(on_event, [f"Left out the project's {counted(left_out, 'test task')}, which stay sealed."])
+    tasks, search = _unsealed(inputs.tasks, project, record, on_event)
+    shown = search if show_text else []
+    # All are scored as one split. No warning quotes a validation task.
+    split = "search" if len(shown) == len(tasks) else "validation"
+    tasks = [task.model_copy(update={"split": split}) for task in tasks]
     lay_out_inputs(workspace, replace(inputs, harness=base_harness, tasks=tasks))
     lay_files(inputs.harness.files, workspace.version_dir(HEAD))
     workspace.save(_as_in_working_folder(inputs, head, workspace, tasks))
@@ -99,7 +110,63 @@ def set_up(
     ]
     if quoted := newly_quoted(tasks, inputs.harness.files, base_harness.files):
         caveats.append(f"The change quotes {counted(len(quoted), 'task')}, so a gain on those says little.")
-    return Setup(workspace, base, head, frozenset(shown), caveats)
+    return Setup(workspace, base, head, search, shown, caveats)
+
+
+def _with_split(
+    options: Mapping[str, Any], project: Workspace | None, record: SplitRecord, working: Path
+) -> dict[str, Any]:
+    """Returns options that split the tasks as their project does, here or wherever it was cloned from."""
+    if project is None and not record.entries:
+        may_have_a_project = (working / NAME).is_file()
+        return dict(options) if may_have_a_project else {"split": "none", **options}
+    if not (project or record).is_split:
+        return {**options, "split": "none"}
+    if options.get("split", "").strip().lower() == "none":  # which the project has not taken in
+        return {name: value for name, value in options.items() if name != "split"}
+    return dict(options)
+
+
+def _unsealed(
+    tasks: Sequence[Task], project: Workspace | None, record: SplitRecord, on_event: Listener
+) -> tuple[list[Task], list[Task]]:
+    """Returns the tasks to run, and those of them that are known to be search tasks."""
+    known = tasks  # A task that the project has not taken in yet may still be held out.
+    if project:
+        known = project.all_tasks
+    elif record.entries:
+        known = record.recall([task.model_copy(update={"split": None}) for task in tasks])
+    splits = {task.id: task.split for task in known}
+    to_run = [task for task in tasks if task.split != "test"]
+    if sealed := len(tasks) - len(to_run):
+        tell(on_event, [_about_sealed(sealed, is_known=bool(project or record.entries))])
+    new = sum(task.id not in splits for task in to_run)
+    if new and project is None and record.misses_a_test_task(tasks):
+        to_run = [task for task in to_run if task.id in splits]
+        doubt = f"{SPLIT_RECORD} lacks {counted(new, 'task')}, and one may be a test task that was edited."
+        fix = "Run `evolver update` in the project, and commit that file."
+        if not to_run:
+            raise InputError(doubt, fix)
+        tell(on_event, [], [f"{doubt} So those are left out. {fix}"])
+    return to_run, [task for task in to_run if task.split == splits.get(task.id) == "search"]
+
+
+def _about_sealed(count: int, *, is_known: bool) -> str:
+    if is_known:
+        return f"Left out the project's {counted(count, 'test task')}, which stay sealed."
+    return (
+        f"Left out the {counted(count, 'test task')} that `evolver init` seals. "
+        f'If no project uses these tasks, put split = "none" in {NAME}.'
+    )
+
+
+def _pass_on(said: Sequence[Event], on_event: Listener, *, show_text: bool) -> None:
+    """Passes on what reading the files had to say, which may quote tasks."""
+    if show_text:
+        for event in said:
+            on_event(event.model_copy(update={"kind": "detail"}) if event.kind == "note" else event)
+    elif count := sum(event.kind == "warning" for event in said):
+        tell(on_event, [], [f"Reading your files gave {counted(count, 'warning')}, which --reveal shows."])
 
 
 def _read(
@@ -126,17 +193,10 @@ def _read(
         require_entry(base, bases[0], found.entry)
         return found
 
-    def without_notes(event: Event) -> None:
-        on_event(event.model_copy(update={"kind": "detail"}) if event.kind == "note" else event)
-
     seen = read_earlier_tasks(project, on_event) if project else []
-    if not (project and project.is_split):
-        known["split"] = "none"
-    elif known.get("split", "").strip().lower() == "none":  # which the project has not taken in
-        del known["split"]
     harness = Path(options.get("harness", "."))
     with contextlib.chdir(working):
-        inputs = read_inputs(workspace, harness, cast(InitOptions, known), seen, without_notes, find_both)
+        inputs = read_inputs(workspace, harness, cast(InitOptions, known), seen, on_event, find_both)
     return inputs, bases[0]
 
 

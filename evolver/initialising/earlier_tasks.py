@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.types.events import Listener, tell
+from evolver.settings_file import NAME as SETTINGS
+from evolver.tasks.split_record import NAME as SPLIT_RECORD
+from evolver.tasks.split_record import SplitRecord
+from evolver.types.events import Listener, ignore, tell
 from evolver.types.tasks import Task
-from evolver.workspace.files import FOLDER, encode, read_log, reading, write_atomic
+from evolver.vcs.git import ignored_paths
+from evolver.workspace.files import FOLDER, encode, read_log, reading, replacing, write_atomic
 from evolver.workspace.folder import Workspace
 
 
@@ -35,6 +39,21 @@ def write_earlier_tasks(draft: Workspace, earlier: Sequence[Task], current: Sequ
         for task in current:
             lines.pop(_line(task), None)
     write_atomic(earlier_tasks_file(draft), b"".join(lines))
+
+
+def record_splits(workspace: Workspace, on_event: Listener) -> None:
+    """Writes the splits beside `evolver.toml`, if there is one, for the clones that have no project."""
+    project = workspace.project
+    if not (project / SETTINGS).is_file():
+        return
+    before = SplitRecord.read(project)
+    now = before.plus(read_earlier_tasks(workspace, ignore))
+    if now != before and (now.is_split or before.is_split):
+        with replacing(project / SPLIT_RECORD, project / f"{SPLIT_RECORD}.draft") as file:
+            file.write(now.text().encode())
+        tell(on_event, [f"Wrote {SPLIT_RECORD}. Commit it, so that every clone keeps the test tasks sealed."])
+        if project / SPLIT_RECORD in (ignored_paths(project) or ()):
+            tell(on_event, [], [f"Git ignores {SPLIT_RECORD}. Add it with `git add --force`."])
 
 
 def _line(task: Task) -> bytes:

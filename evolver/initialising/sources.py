@@ -77,7 +77,7 @@ def read_sources(
     task_files = TaskFileSources()
     if options.get("file_fields"):  # These tasks come first, since the harness must leave their files out.
         require_task_file(tasks_path)
-        tasks = load_tasks(tasks_path, options, read_environment([]), seen, on_event, task_files)
+        tasks = load_tasks(project, tasks_path, options, read_environment([]), seen, on_event, task_files)
         answer_files = [*answer_files, *task_files.paths]
 
     if harness_path:
@@ -88,7 +88,7 @@ def read_sources(
     check_build_flags(harness, options)
     env_files = _env_files(harness, project)
     environ = read_environment(env_files)
-    tasks = tasks or load_tasks(suite or tasks_path, options, environ, seen, on_event)
+    tasks = tasks or load_tasks(project, suite or tasks_path, options, environ, seen, on_event)
     tell(on_event, [*harness.notes, *_about_env_files(env_files)])
     return Sources(
         harness=harness,

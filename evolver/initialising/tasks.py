@@ -9,9 +9,12 @@ from evolver.options import InitOptions, to_settings
 from evolver.proposers.choice import require_agent
 from evolver.tasks.attachments import TaskFileSources, attach_files
 from evolver.tasks.fields import Fields
+from evolver.tasks.near_duplicates import near_key
 from evolver.tasks.reader import read_tasks
 from evolver.tasks.rows import TaskSet
 from evolver.tasks.sample import sample_tasks
+from evolver.tasks.split_record import NAME as SPLIT_RECORD
+from evolver.tasks.split_record import SplitRecord
 from evolver.tasks.splits import THREE_WAYS_FROM, TWO_WAYS_FROM, split_tasks
 from evolver.types.events import Listener, tell
 from evolver.types.tasks import SPLITS, Task
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def load_tasks(
+    project: Path,
     source: "Path | SuiteTasks | None",
     options: InitOptions,
     environ: Mapping[str, str],
@@ -49,7 +53,11 @@ def load_tasks(
         attached = attach_files(tasks, read.file_names, source, files)
         tell(on_event, attached.notes, attached.warnings)
         tasks = attached.tasks
-    split = split_tasks(tasks, options.get("split"), config.evolution.seed, seen)
+    known = {near_key(task.input) for task in seen}
+    recorded = [task for task in SplitRecord.read(project).recall(tasks) if near_key(task.input) not in known]
+    if recorded:
+        tell(on_event, [f"{SPLIT_RECORD} has the split of {counted(len(recorded), 'task')}."])
+    split = split_tasks(tasks, options.get("split"), config.evolution.seed, [*seen, *recorded])
     tell(on_event, split.notes, split.warnings)
     return split.tasks
 

@@ -15,6 +15,10 @@ from evolver.types.comparison import Comparison
 from evolver.wording import clipped, counted, show_score
 
 
+def is_comment(path: Path) -> bool:
+    return path.suffix.lower() == ".md"
+
+
 def write_comparison(comparison: Comparison, flips: Sequence[Flip], config: Config, path: Path) -> None:
     values = {
         "comparison": comparison,
@@ -22,7 +26,7 @@ def write_comparison(comparison: Comparison, flips: Sequence[Flip], config: Conf
         "figures": figure_rows(comparison),
         "meaning": score_meaning(config.eval),
     }
-    if path.suffix.lower() == ".md":
+    if is_comment(path):
         text = markdown_engine().get_template("comparison.md").render(flips=flips, **values)
     else:
         axis = ChartAxis.around([0.0, comparison.delta.low, comparison.delta.high], steps=3)

@@ -31,7 +31,7 @@ class Comparison(Frozen):
     lost: int
     caveats: tuple[str, ...]
     flipped: tuple[FlippedTask, ...]
-    """The losses first. In a project, search tasks alone."""
+    """The losses first. Search tasks alone, and none for a comment or in CI without `reveal`."""
     failures: int
     base_failures: int
     per_task: PerTask | None

@@ -44,9 +44,9 @@ def test_a_teammate_compares_with_no_flags_and_the_verdict_is_the_exit_code(proj
     worse = project.run("compare", "HEAD~1", "--output", "comment.md", code=1)
     better = Project(project.folder / "bot").json("compare", "HEAD", "HEAD~1")
 
-    assert worse.stdout.startswith("Worse. ") and "It wins 0 and loses 16." in worse.stdout
+    assert worse.stdout.startswith("Worse. ") and "On 24 tasks" in worse.stdout
     assert "## Worse" in (project.folder / "comment.md").read_text()
-    assert (better["verdict"], better["score"], better["base_failures"]) == ("better", 0.5, 0)
+    assert (better["verdict"], better["won"], better["base_failures"]) == ("better", 11, 0)
     project.run("compare", "HEAD~1", "--fail-on", "never")
 
 

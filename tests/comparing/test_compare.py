@@ -11,7 +11,7 @@ from tests.support.files import git, write
 from tests.support.in_process import FunctionScorer, harness
 from tests.support.project import task_lines
 
-SETTINGS = 'harness = "harness.py"\nscorer = "exact"\n'
+SETTINGS = 'harness = "harness.py"\nscorer = "exact"\nsplit = "none"\n'
 
 
 def commit(folder, files):
@@ -154,7 +154,7 @@ def test_test_tasks_stay_sealed_from_a_worktree_and_under_another_split(repo, tm
     if way == "worktree":
         git(repo.folder, "worktree", "add", "-q", str(folder := tmp_path_factory.mktemp("other") / "tree"))
     else:
-        write(folder, {"evolver.toml": SETTINGS + 'split = "none"'})
+        write(folder, {"evolver.toml": SETTINGS + "# edited"})
 
     assert evolver.compare("main", folder=folder).tasks == 70
     assert not {task for _, task in repo.runs} & set(repo.tasks("test"))
@@ -180,7 +180,7 @@ def test_the_comment_keeps_a_task_as_text(repo, tmp_path_factory):
     change(repo, "True")
     comment = tmp_path_factory.mktemp("out") / "comment.md"
 
-    repo.compare("main", output=comment)
+    repo.compare("main", output=comment, reveal=True)
 
     text = comment.read_text()
     assert text.startswith("<!-- evolver report -->\n## Better: the working tree against main\n")
