@@ -139,6 +139,7 @@ def _settle(
             start_early(candidate, candidates[place + 1 :], evaluator)
             candidate, decision = _decide_under_one_set_of_conditions(project, candidate)
             rows.append(record(decision, candidate.conditions, evaluator, services))
+    evaluator.preparer.prune()
     return rows
 
 

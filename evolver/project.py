@@ -22,24 +22,20 @@ from evolver.sandbox.network.wanted import HostsWanted
 from evolver.scoring.script.blame import StandIns
 from evolver.scoring.table import JUDGE_JOBS, SUITE, make_scorer
 from evolver.search.adoption import adopt_conditions
-from evolver.search.hosts import survey_older_baseline
+from evolver.search.hosts import stop_in_full, survey_older_baseline, tell_of_open_network
 from evolver.search.models import learn_newly_metered_models
 from evolver.search.preparing import make_preparer, refuse_unsupported
 from evolver.state import History
 from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE, UNCONFINED
 from evolver.types.runs import Executor
-from evolver.types.tasks import SEEN, Scorer
+from evolver.types.tasks import Scorer
 from evolver.wording import listed
+from evolver.workspace.files import remove
 from evolver.workspace.folder import Workspace
 from evolver.workspace.lock import locked
 from evolver.workspace.programs import read_program
-
-_HOOKS_ALONE = (
-    "This system does not let evolver close the network, so only Python's and Node's own sockets are "
-    "held to the allowed hosts. Other programs and native clients, such as curl, libpq and gRPC, can "
-    "connect anywhere."
-)
+from evolver.workspace.swap import staging_folder
 
 
 @dataclass(frozen=True)
@@ -62,13 +58,18 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
         is_older = not History(workspace).baseline.network_closed
         if kept := keep_answers(workspace, config.run, all_of_them=is_older):
             tell(on_event, [f"The project keeps your choice for {listed(kept)}, in config.json."])
+        _remove_killed_tries(workspace)
         with start_project(workspace, config, on_event) as project:
             project.history.require_intact()
             adopt_conditions(project.evaluator, project.conditions)
             if command != "discard":
                 survey_older_baseline(project.evaluator, project.services.sandbox.hosts)
                 learn_newly_metered_models(project.evaluator, project.services.report)
+            versions = len(project.history.records)
             yield project
+            project.evaluator.preparer.prune(keep_all_used=command == "try")  # a `submit` may follow
+            if len(project.history.records) > versions:  # A stopped update can no longer go on from it.
+                remove(staging_folder(workspace))
 
 
 @contextmanager
@@ -111,7 +112,7 @@ def start_project(workspace: Workspace, config: Config, on_event: Listener) -> I
             cause = "The sandbox is off." if config.run.sandbox == "off" else "Landlock is not available."
             services.report.warning(f"{cause} {UNCONFINED}")
             workspace.save(workspace.looks().model_copy(update={"unconfined": True}))
-        _tell_of_open_network(config, executor, services)
+        tell_of_open_network(config, executor, services)
         checks = Checks(
             config.checks,
             services.sandbox,
@@ -123,7 +124,7 @@ def start_project(workspace: Workspace, config: Config, on_event: Listener) -> I
             yield Project(config, services, history, evaluator, checks, conditions)
         except HostsWanted as stop:
             note_asked(workspace, (wanted.host for wanted in stop.wanted))
-            raise _in_full(stop, evaluator, services) from None
+            raise stop_in_full(stop, evaluator, services) from None
 
 
 def make_executor(config: Config, services: Services) -> Executor:
@@ -147,27 +148,10 @@ def make_executor(config: Config, services: Services) -> Executor:
     return ResidentExecutor(local, config, services.gateway, services.tracer.redirect)
 
 
-def _tell_of_open_network(config: Config, executor: Executor, services: Services) -> None:
-    if services.sandbox.hosts.allows_all or executor.kernel_closes_network:
-        return
-    if config.run.sandbox == "require":
-        raise InputError(
-            f"--sandbox require cannot hold. {_HOOKS_ALONE}", "Use --sandbox auto to run all the same."
-        )
-    services.report.warning(_HOOKS_ALONE)
-
-
-def _in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) -> HostsWanted:
-    """Returns the stop with the hosts of all runs, how often the app will run, and no secret."""
-    gathered, rules = evaluator.wanted_hosts, services.sandbox.hosts
-    splits, repeats = evaluator.workspace.origin.splits, evaluator.config.eval.repeats
-    for_a_version = sum(splits[split] for split in SEEN) * repeats
-    runs = f"evolver runs the app up to {for_a_version:,} times for each version"
-    if splits["test"]:
-        runs += f" and {2 * splits['test'] * repeats:,} times for a certificate"
-    wanted = [*gathered.wanted.values(), *stop.wanted]
-    likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
-    return HostsWanted(wanted, likely, runs, services.mask.text)
+def _remove_killed_tries(workspace: Workspace) -> None:
+    """The traces of a person's last try stay."""
+    for folder in (workspace.private / "tries", *workspace.tries.glob("v[0-9]*")):
+        remove(folder)
 
 
 def _note_shared_memory(workspace: Workspace, services: Services) -> None:

@@ -22,8 +22,8 @@ from evolver.backends.user_config import (
     server_entry,
     table,
 )
-from evolver.sandbox.files import read_plain
 from evolver.backends.variables import GOOGLE_CLOUD, GOOGLE_PROJECT, matching
+from evolver.sandbox.files import read_plain
 from evolver.types.base import Json
 
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")

@@ -4,12 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from evolver.builds.command import BuildCommand
 from evolver.builds.failure import BuildFailed
 from evolver.builds.inputs import input_files
 from evolver.builds.leftovers import looks_built
-from evolver.builds.store import CacheEntry, FolderCache, key_of
+from evolver.builds.store import BUILDS, CacheEntry, FolderCache, key_of
 from evolver.executors.concurrency import local_capacity
 from evolver.reporter import Reporter
 from evolver.types.base import Json
@@ -60,7 +61,7 @@ class Builder:
         self._workspace = workspace
         self._outside = outside
         self._report = report
-        self._cache = FolderCache(workspace.paid_for / "builds", CachedBuild)
+        self._cache = FolderCache(workspace.paid_for / BUILDS, CachedBuild)
         self._failures: dict[tuple[str, str, str], BuildFailed] = {}
         self._cores = threading.Semaphore(local_capacity().cores)
         """In a crowd, builds would take many times their memory, and time out through no fault of theirs."""
@@ -69,7 +70,7 @@ class Builder:
         key = self._key(request)
         while True:
             with self._cache.lock(key):
-                cached = self._current(key)
+                cached = self._current(self._cache.use(key, request.version))
                 if cached is None or (again and _fits(cached, request.program)):
                     with self._cores:
                         return self._run(key, request)
@@ -80,7 +81,7 @@ class Builder:
     def find(self, request: BuildRequest) -> CachedBuild | None:
         """Runs nothing."""
         key = self._key(request)
-        while (cached := self._current(key)) and not _fits(cached, request.program):
+        while (cached := self._current(self._cache.get(key))) and not _fits(cached, request.program):
             key = _next_key(key, cached, request.program)
         return cached
 
@@ -96,6 +97,9 @@ class Builder:
     def output(self, cached: CachedBuild) -> BuildOutput:
         return BuildOutput(self._cache.path(cached), cached.deleted)
 
+    def release(self, version: str, keep: Collection[Path]) -> None:
+        self._cache.release(version, keep)
+
     def close(self) -> None:
         self._cache.close()
 
@@ -108,9 +112,8 @@ class Builder:
         stores = looks_built(program.files, harness.writable)
         return key_of(self._command.line, digest, outside, sorted(stores), request.scope)
 
-    def _current(self, key: str) -> CachedBuild | None:
+    def _current(self, cached: CachedBuild | None) -> CachedBuild | None:
         """Not one that rests on the replies of a model that has changed since, or on other allowed hosts."""
-        cached = self._cache.get(key)
         if cached is None or not self._same_network(cached.build):
             return None
         if not cached.build.models:
@@ -157,7 +160,7 @@ class Builder:
                 known_snapshots=tuple(sorted(names)),
                 model_drifts=drifts,
             )
-            self._cache.put(key, cached)
+            self._cache.put(key, cached, version)
         self._report.note(f"Built {version} in {result.build.seconds:,.1f} s.")
         if hosts := result.build.unmetered:
             self._report.warning(

@@ -3,14 +3,14 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from evolver.builds.failure import build_failed
 from evolver.builds.installers import choose_installer, settings_paths
 from evolver.builds.requirements import BadRequirement, NewRequirements, name_of, new_requirements
-from evolver.builds.store import CacheEntry, FolderCache, key_of
+from evolver.builds.store import PACKAGES, CacheEntry, FolderCache, key_of
 from evolver.config import HarnessConfig
 from evolver.errors import InputError, OutsideError
 from evolver.executors.process.command_line import harness_python
@@ -51,7 +51,7 @@ class PackageLayers:
             )
         self._python = python
         self._installer = choose_installer(python, path)
-        self._cache = FolderCache(workspace.paid_for / "packages", PackageLayer)
+        self._cache = FolderCache(workspace.paid_for / PACKAGES, PackageLayer)
 
     def layer(self, version: str, program: Program, baseline: Program) -> PackageLayer | None:
         """None if it requires nothing new."""
@@ -63,7 +63,7 @@ class PackageLayers:
             return None
         key = self._key(new)
         with self._cache.lock(key):
-            return self._cache.get(key) or self._install(version, key, new)
+            return self._cache.use(key, version) or self._install(version, key, new)
 
     def find(self, program: Program, baseline: Program) -> PackageLayer | None:
         """Runs nothing."""
@@ -75,6 +75,12 @@ class PackageLayers:
         """None where the user's environment has it all."""
         folder = self._cache.path(layer)
         return folder if any(folder.glob("*.dist-info")) else None
+
+    def path(self, layer: PackageLayer) -> Path:
+        return self._cache.path(layer)
+
+    def release(self, version: str, keep: Collection[Path]) -> None:
+        self._cache.release(version, keep)
 
     def close(self) -> None:
         self._cache.close()
@@ -106,7 +112,7 @@ class PackageLayers:
             installed = set(map(name_of, lacking))
             met = [requirement for requirement in new.wanted if name_of(requirement) not in installed]
             layer = PackageLayer(folder=folder.name, packages=tuple(sorted([*lacking, *met], key=name_of)))
-            self._cache.put(key, layer)
+            self._cache.put(key, layer, version)
         if lacking:
             self._report.note(f"Installed for {version}, apart from your environment: {listed(lacking, 10)}.")
         return layer

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -12,6 +12,9 @@ from evolver.errors import InputError
 from evolver.sandbox.box import Closed
 from evolver.types.base import Frozen, Json
 from evolver.workspace.files import encode, json_files, read_model, remove, write_json
+from evolver.workspace.folder import Workspace
+
+BUILDS, PACKAGES = "builds", "packages"
 
 
 class CacheEntry(Frozen):
@@ -26,6 +29,27 @@ def key_of(*parts: Json) -> str:
     return hashlib.sha256(encode(parts)).hexdigest()[:32]
 
 
+def prune(workspace: Workspace, keep: Collection[Path] = ()) -> None:
+    """Removes all builds and package layers but those in `keep`. Needs the lock, and none being made."""
+    for root in (workspace.paid_for / BUILDS, workspace.paid_for / PACKAGES):
+        _prune(root, {folder.name for folder in keep})
+
+
+def _prune(root: Path, keep: Collection[str] | None) -> None:
+    """Records go first, so that no kill leaves one with half a folder. None keeps all that have a record."""
+    if not root.is_dir():
+        return
+    kept = set()
+    for record in json_files(root):
+        with suppress(InputError):  # damaged
+            folder = read_model(record, CacheEntry).folder
+            if keep is None or folder in keep:
+                kept |= {record.name, folder}
+    unwanted = [path for path in root.iterdir() if path.name not in kept]
+    for path in sorted(unwanted, key=Path.is_dir):
+        remove(path)
+
+
 class FolderCache(Generic[Entry]):
     """Thread-safe, for the command that holds the project's lock."""
 
@@ -33,9 +57,10 @@ class FolderCache(Generic[Entry]):
         self._root = root
         self._model = model
         self._locks: dict[str, threading.Lock] = {}
+        self._users: dict[str, set[str]] = {}
+        """The versions that have used each entry that this command made."""
         self._closed = False
-        if root.is_dir():
-            self._sweep()
+        _prune(root, None)
 
     def lock(self, key: str) -> threading.Lock:
         """Held from `get` to `put`, so that what is being made is waited for."""
@@ -47,6 +72,22 @@ class FolderCache(Generic[Entry]):
             if self.path(entry).is_dir():
                 return entry
         return None
+
+    def use(self, key: str, version: str) -> Entry | None:
+        """Like `get`, and keeps another version's `release` from removing it. Needs the key's lock."""
+        self._users.get(key, set()).add(version)
+        return self.get(key)
+
+    def release(self, version: str, keep: Collection[Path]) -> None:
+        """Removes what was made for this version and has served no other, apart from `keep`."""
+        for key, users in self._users.copy().items():
+            if version not in users:
+                continue
+            with self.lock(key):
+                entry = self.get(key)
+                if entry and self._users[key] == {version} and self.path(entry) not in keep:
+                    remove(self._root / f"{key}.json")
+                    remove(self.path(entry))
 
     def path(self, entry: Entry) -> Path:
         return self._root / entry.folder
@@ -62,18 +103,12 @@ class FolderCache(Generic[Entry]):
             remove(folder)
             raise
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: Entry, version: str) -> None:
         if self._closed:
             raise Closed
+        self._users.setdefault(key, set()).add(version)
         write_json(self._root / f"{key}.json", entry)
 
     def close(self) -> None:
         """Call before the gateway closes: a build that swallows its errors would end as if it had worked."""
         self._closed = True
-
-    def _sweep(self) -> None:
-        entries = (self.get(path.stem) for path in json_files(self._root))
-        kept = {entry.folder for entry in entries if entry}
-        for path in self._root.iterdir():
-            if path.suffix != ".json" and path.name not in kept:
-                remove(path)

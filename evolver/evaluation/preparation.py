@@ -3,13 +3,14 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from evolver.builds.builder import Builder, BuildRequest, CachedBuild
 from evolver.builds.failure import BuildFailed, build_failed
 from evolver.builds.leftovers import LeftoverSearch
-from evolver.builds.store import key_of
+from evolver.builds.store import key_of, prune
 from evolver.config import HarnessConfig
 from evolver.errors import OutsideError
 from evolver.evaluation.loaded import LoadedVersion
@@ -51,12 +52,41 @@ class Preparer:
         self._history, self._harness = history, harness
         self._builder, self._layers = builder, layers
         self._prepared: WeakKeyDictionary[LoadedVersion, Prepared] = WeakKeyDictionary()
+        self._latest: dict[str, Prepared] = {}
+        """By the name of each version and each try that this command has prepared."""
 
     def prepare(self, version: LoadedVersion) -> Prepared:
         """Takes as long as the build, unless it is cached. Raises BuildFailed."""
         if version not in self._prepared:
-            self._prepared[version] = self._prepare(version)
+            self._prepared[version] = self._latest[version.name] = self._prepare(version)
+            if not (version.judged or version.public):  # A try, which replaces the last of its name.
+                self._release_earlier(version.name)
         return self._prepared[version]
+
+    def needed(self) -> set[Path]:
+        """Returns the builds and layers of the baseline, the best version, its rival and those that wait."""
+        history, best = self._history, self._history.best
+        names = {BASELINE, best.version, *(candidate.version for candidate in history.workspace.pending())}
+        if best.objective:
+            names.add(best.objective.against)
+        folders: set[Path] = set()
+        for name in names:
+            folder = history.workspace.version_dir(name)
+            if name in self._latest:
+                folders |= self._folders(self._latest[name])
+            elif (self._builder or self._layers) and folder.is_dir():
+                folders |= self._folders(self._find(name, read_program(folder)))
+        return folders
+
+    def prune(self, *, keep_all_used: bool = False) -> None:
+        """Removes the builds and layers that are not needed. Call it while none is being made."""
+        keep = self.needed()
+        if keep_all_used:
+            keep = keep.union(*map(self._folders, self._latest.values()))
+        for version, prepared in list(self._prepared.items()):
+            if not self._folders(prepared) <= keep:
+                del self._prepared[version]
+        prune(self._history.workspace, keep)
 
     def prepare_side_by_side(self, sides: Sequence[LoadedVersion], seed: str) -> None:
         """Builds both again if one fetches something, or newer documents would pass for a gain."""
@@ -82,7 +112,7 @@ class Preparer:
 
     def figures(self, version: LoadedVersion) -> dict[str, Json]:
         """The fields of its history row. It runs nothing, and leaves out what it does not find."""
-        prepared = self._prepared.get(version) or self._find(version)
+        prepared = self._prepared.get(version) or self._find(version.name, version.program)
         figures: dict[str, Json] = {}
         if prepared.layer:
             figures["packages"] = prepared.layer.packages
@@ -111,17 +141,26 @@ class Preparer:
             replace(prepared, program=request.program, leftovers=frozenset(leftovers)), cached
         )
 
-    def _find(self, version: LoadedVersion) -> Prepared:
-        prepared = Prepared(version.program)
+    def _find(self, name: str, program: Program) -> Prepared:
+        prepared = Prepared(program)
         if self._layers:
-            prepared = self._with_layer(
-                prepared, self._layers.find(version.program, self._baseline_program())
-            )
+            prepared = self._with_layer(prepared, self._layers.find(program, self._baseline_program()))
         if self._builder:
-            prepared = replace(
-                prepared, build=self._builder.find(BuildRequest(version.name, prepared.program))
-            )
+            prepared = replace(prepared, build=self._builder.find(BuildRequest(name, prepared.program)))
         return prepared
+
+    def _folders(self, prepared: Prepared) -> set[Path]:
+        folders = set()
+        if self._builder and prepared.build:
+            folders.add(self._builder.output(prepared.build).folder)
+        if self._layers and prepared.layer:
+            folders.add(self._layers.path(prepared.layer))
+        return folders
+
+    def _release_earlier(self, name: str) -> None:
+        for part in (self._builder, self._layers):
+            if part:
+                part.release(name, self._folders(self._latest[name]))
 
     def _with_layer(self, prepared: Prepared, layer: "PackageLayer | None") -> Prepared:
         folder = self._layers.folder(layer) if self._layers and layer else None

@@ -9,12 +9,13 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+from evolver.builds.store import prune
 from evolver.errors import InputError
 from evolver.initialising.baseline import score_baseline
 from evolver.initialising.constant_answers import constant_answer_warnings
 from evolver.initialising.draft_options import check_harness_options, with_model_allowed
 from evolver.initialising.drafting import draft_baseline, hand_in_draft, recognise_draft
-from evolver.initialising.earlier_tasks import read_earlier_tasks, write_earlier_tasks
+from evolver.initialising.earlier_tasks import read_earlier_tasks, record_splits, write_earlier_tasks
 from evolver.initialising.example import describe_run
 from evolver.initialising.inputs import InitInputs, read_with_caveats
 from evolver.initialising.judge_check import check_judge
@@ -55,16 +56,19 @@ def initialise(
                 if harness is None:
                     draft_baseline(opened, options.get("model"))
                 _score_and_advise(opened, options, on_event)
+                opened.evaluator.preparer.prune()
             if harness is None:
                 hand_in_draft(draft)
             if to_save is not None:
                 save_settings(draft, to_save)
             if final.root.exists():
                 aside = next(path for path in _old_names(project) if not path.exists())
+                prune(final)
                 final.root.rename(aside)
                 tell(on_event, [f"Moved the old folder to {aside.name}."])
             draft.root.rename(final.root)
     final.holder_file.unlink(missing_ok=True)
+    record_splits(final, on_event)
     return final
 
 

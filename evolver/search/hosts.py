@@ -1,17 +1,26 @@
-"""Finds out which hosts a baseline wants, before anything is scored without them."""
+"""Finds out which hosts a baseline wants, and tells the user before anything is scored without them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
+from evolver.config import Config
+from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race_order import TRIAL_TASKS
+from evolver.runtime.services import Services
 from evolver.sandbox.network.rules import HostRules
 from evolver.sandbox.network.wanted import HostsWanted
 from evolver.types.history import BASELINE
-from evolver.types.tasks import Task
+from evolver.types.runs import Executor
+from evolver.types.tasks import SEEN, Task
 
 SURVEY_TASKS = 10
+_HOOKS_ALONE = (
+    "This system does not let evolver close the network, so only Python's and Node's own sockets are "
+    "held to the allowed hosts. Other programs and native clients, such as curl, libpq and gRPC, can "
+    "connect anywhere."
+)
 
 
 def survey_hosts(baseline: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator) -> None:
@@ -46,3 +55,26 @@ def survey_older_baseline(evaluator: Evaluator, rules: HostRules) -> None:
     with evaluator.trial_of(BASELINE, replay=True) as again:
         survey_hosts(again, [task for task in workspace.all_tasks if task.id in chosen], evaluator)
     evaluator.history.amend(BASELINE, network_closed=True)
+
+
+def tell_of_open_network(config: Config, executor: Executor, services: Services) -> None:
+    if services.sandbox.hosts.allows_all or executor.kernel_closes_network:
+        return
+    if config.run.sandbox == "require":
+        raise InputError(
+            f"--sandbox require cannot hold. {_HOOKS_ALONE}", "Use --sandbox auto to run all the same."
+        )
+    services.report.warning(_HOOKS_ALONE)
+
+
+def stop_in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) -> HostsWanted:
+    """Returns the stop with the hosts of all runs, how often the app will run, and no secret."""
+    gathered, rules = evaluator.wanted_hosts, services.sandbox.hosts
+    splits, repeats = evaluator.workspace.origin.splits, evaluator.config.eval.repeats
+    for_a_version = sum(splits[split] for split in SEEN) * repeats
+    runs = f"evolver runs the app up to {for_a_version:,} times for each version"
+    if splits["test"]:
+        runs += f" and {2 * splits['test'] * repeats:,} times for a certificate"
+    wanted = [*gathered.wanted.values(), *stop.wanted]
+    likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
+    return HostsWanted(wanted, likely, runs, services.mask.text)

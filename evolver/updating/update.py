@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from evolver import orchestrator, state
+from evolver.builds.store import prune
 from evolver.errors import InputError
+from evolver.initialising.earlier_tasks import record_splits
 from evolver.options import RunOptions, rebased, to_settings
 from evolver.project import start_project
 from evolver.reports.status import Status, read_status
@@ -64,6 +66,7 @@ def update_project(
                 run_options["budget"] = max(0.0, run_options["budget"] - paid)
         workspace = Workspace(workspace.root)
         state.publish(workspace, workspace.history())
+        record_splits(workspace, on_event)
         merged = _race_merge(workspace, run_options, on_event)
     clash = workspace.origin.clash if changes.update.harness_changed else None
     status = read_status(workspace, workspace.history())
@@ -93,10 +96,13 @@ def _take_in(history: History, changes: Changes, run_options: Mapping[str, Any],
         with start_project(staged, staged.config(to_settings(run_options)), on_event) as project:
             measure(project, changes)
             spent = project.services.budget.spent().values()
+            needed = project.evaluator.preparer.needed()
     except (InputError, BrokenWorld) as error:
         remove(staged.root)
         raise type(error)(error.message, f"{error.hint}\nThe project is as it was.".strip()) from None
     graft(history, staged, changes)
+    if not history.workspace.pending():  # else their verdicts see to it
+        prune(history.workspace, needed)
     return sum(usage.paid_usd or 0.0 for usage in spent)
 
 

@@ -217,5 +217,5 @@ def test_an_ordinary_app_meets_no_question(tmp_path, proxied):
         env = model.env() | ({"HTTPS_PROXY": proxy.url, "NO_PROXY": "127.0.0.1"} if proxied else {})
         status = project.json(*INIT, "--timeout", "250", "--resident", env=env)
     assert (status["best"]["combined_score"], proxy.connections) == (1.0, 0)
-    told = (project.root / "harnesses/baseline/traces/t0/extra/refused_hosts.txt").read_text()
+    told = (project.root / "baseline/traces/t0/extra/refused_hosts.txt").read_text()
     assert "raw.githubusercontent.com:443: refused, since it is a library's telemetry or price list" in told
