@@ -24,7 +24,7 @@ def test_a_killed_compares_copy_goes_with_the_next_run_and_a_live_ones_stays(tmp
 
     with project.start("compare", "main", *FLAGS, env=env | {"NAP": "600"}) as slow:
         try:
-            wait_until(copies)
+            wait_until(copies, "the copy of the base")
             project.run("compare", "main", *FLAGS, env=env)
             assert len(copies()) == 1
         finally:
