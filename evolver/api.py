@@ -320,6 +320,7 @@ def traces(
 
 def diff(a: str | None = None, b: str | None = None, *, folder: Place = ".") -> str:
     """The patch from `a` to `b`. With one version, or by default the best, from the baseline to that."""
+    from evolver.runtime.secrets import mask_for_reading
     from evolver.vcs.git import patch
     from evolver.workspace.programs import read_program
 
@@ -327,7 +328,7 @@ def diff(a: str | None = None, b: str | None = None, *, folder: Place = ".") -> 
     old, new = (a, b) if b else (None, a)
     first, second = state.find(history, old or BASELINE).version, state.find(history, new).version
     before, after = (read_program(workspace.version_dir(name)) for name in (first, second))
-    return patch(before, after, first, second)
+    return mask_for_reading(workspace).without_words.text(patch(before, after, first, second))
 
 
 def verify(*, folder: Place = ".") -> "list[Change]":

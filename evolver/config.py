@@ -65,7 +65,7 @@ class HarnessConfig(Section):
 
 class LangSmithConfig(Section):
     enabled: bool = True
-    """On wherever the key is set, unless this is false."""
+    """False sends nothing, whatever your LangSmith variables say."""
     api_key_env: str = "LANGSMITH_API_KEY"
     """The variable that holds the key."""
     project_prefix: str = "harness-evolver"

@@ -19,6 +19,7 @@ from evolver.conditions.certificates import (
 )
 from evolver.conditions.objections import objection_to
 from evolver.errors import InputError
+from evolver.runtime.secrets import mask_for_reading, refuse_secrets
 from evolver.types.base import Frozen
 from evolver.types.history import BASELINE, Certificate, Version
 from evolver.vcs.branch import Repository
@@ -59,6 +60,7 @@ def apply_version(
             raise _refusal(workspace, history, row, objection)
         line = state.lineage(history, row.version)
         require_intact(workspace, [step.version for step in line])
+        refuse_secrets(workspace, row.version)
         require_harness_folder(workspace)
         undo_stack = UndoStack(workspace)
         if undo_stack.stack and not undo_stack.stack[-1].done and not dry_run and branch is None:
@@ -93,6 +95,8 @@ def apply_version(
             return result
         if objection:
             caveats = [f"Applied with --anyway. {objection}", *caveats]
+        mask = mask_for_reading(workspace)
+        line = [step.model_copy(update={"hypothesis": mask.text(step.hypothesis)}) for step in line]
         message = commit_message(line, certificate, caveats, plan.unmeasured)
         commit = repository.commit(list(plan.files.items()), branch, message)
         application = Application(version=row.version, branch=branch, commit=commit, done=True)

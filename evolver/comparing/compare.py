@@ -17,6 +17,7 @@ from evolver.project import Project, start_project
 from evolver.reports.comparison import is_comment, write_comparison
 from evolver.reports.flips import flips_between
 from evolver.reports.writing import require_writable
+from evolver.sandbox.network.wanted import HostsWanted, WantedHost
 from evolver.sandbox.scratch import scratch_folder
 from evolver.search.building import drop_leftovers
 from evolver.search.checking import require_metrics
@@ -84,6 +85,7 @@ def _run(project: Project, setup: Setup) -> Experiment:
             drop_leftovers(name, evaluator, report)
         except BuildFailed as failure:
             raise InputError(f"The {failure.step} fails in {side.name}.", failure.output) from None
+    _require_no_refusal(project)
     folder = workspace.private / "pairs"
     sides = evaluator.load_apart(HEAD, folder), evaluator.load_apart(BASELINE, folder)
     for warning in evaluator.executor.import_warnings(sides[0].program):
@@ -101,6 +103,16 @@ def _run(project: Project, setup: Setup) -> Experiment:
         experiment.score()
     require_metrics(project.config.guards, [side.journal for side in sides])
     return experiment
+
+
+def _require_no_refusal(project: Project) -> None:
+    """The head is the user's own code too, so a host that it wants is theirs to choose."""
+    evaluator = project.evaluator
+    evaluator.wanted_hosts.users_own.add(HEAD)
+    built = evaluator.preparer.prepare(evaluator.load(HEAD)).build
+    refused = built.build.refused if built else ()
+    if hosts := list(filter(project.services.sandbox.hosts.awaits_choice, refused)):
+        raise HostsWanted(WantedHost(host, "the build") for host in hosts)
 
 
 def _require_a_working_side(experiment: Experiment, pairs: Sequence[PairKey], setup: Setup) -> None:

@@ -23,7 +23,6 @@ from evolver.sandbox.network.wanted import refusal_log
 from evolver.secrets import Mask
 from evolver.types.attachments import Attachments
 from evolver.types.calls import ModelCall, Refusal, Usage
-from evolver.types.history import BASELINE
 from evolver.types.runs import Execution, Executor, Job, Loading
 from evolver.types.tasks import Task
 from evolver.workspace import traces
@@ -89,8 +88,7 @@ class TaskRunner:
         ran = pending.future.result()
         metering = ran.metering or metering
         version, task, refusal = pending.version, pending.task, metering.refusal
-        if version.name == BASELINE:
-            self.wanted_hosts.stop_for(version.program, task.id, ran)
+        self.wanted_hosts.stop_for(version, task.id, ran)
         if refusal and refusal.kind == "model" and task.split != "search" and not version.judged:
             refusal = Refusal(kind="model", message=_UNNAMED_MODEL)
         refusal = self._bypass.refusal(version.name, ran, pending.ticket) or refusal

@@ -1,9 +1,11 @@
-"""Gathers the hosts that the baseline's runs were refused, so that one stop names them all."""
+"""Gathers the hosts that the user's own versions were refused, so that one stop names them all."""
 
 from collections.abc import Mapping
 
+from evolver.evaluation.loaded import LoadedVersion
 from evolver.sandbox.network.wanted import HostsWanted, Source, WantedHost
-from evolver.types.runs import Execution, Program
+from evolver.types.history import BASELINE
+from evolver.types.runs import Execution
 
 
 class WantedHosts:
@@ -11,15 +13,18 @@ class WantedHosts:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
+        self.users_own = {BASELINE}
+        """The versions that are never scored on a refusal which the user did not choose."""
         self.tasks: set[str] = set()
         """Those whose runs were refused a host, and so were not stored."""
         self.wanted: dict[str, WantedHost] = {}
         self.likely: list[WantedHost] = []
 
-    def stop_for(self, program: Program, task: str, ran: Execution) -> None:
-        """Raises HostsWanted if this run of the baseline met a refusal that the user did not choose."""
-        if not ran.connections.wanted:
+    def stop_for(self, version: LoadedVersion, task: str, ran: Execution) -> None:
+        """Raises HostsWanted if this run met such a refusal."""
+        if not ran.connections.wanted or version.name not in self.users_own:
             return
+        program = version.program
         source = Source("the harness", program.folder, program.files, self._environ)
         self.tasks.add(task)
         for refused in ran.connections.wanted:

@@ -71,7 +71,7 @@ def open_services(
             stack.callback(spend.save)
         # Only a project's runs are traced. Without one, a program keeps its own LangSmith settings.
         tracer = stack.enter_context(
-            Tracer(config.eval.langsmith, environ if workspace else {}, report.warning, host)
+            Tracer(config.eval.langsmith, environ if workspace else {}, report.warning, host, secrets.mask)
         )
         gateway = stack.enter_context(_gateway(config, budget, environ, workspace, host))
         env = tracer.public_env(gateway.public_env())

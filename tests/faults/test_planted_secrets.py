@@ -9,10 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from evolver.doctor.server import Reply, ScriptedServer
-from evolver.errors import InputError
-from evolver.runtime.secrets import refuse_secrets
 from evolver.secrets import MASKED
-from evolver.workspace.folder import Workspace
 from tests.support.agents import MODELS, Run, agent_env, script
 from tests.support.cli import evolver_json
 from tests.support.project import Project, harness
@@ -176,14 +173,17 @@ def test_a_stored_version_with_a_secret_is_refused_masked_in_reports_and_not_inh
     project.init()
     project.submit("n < 2", before=f"KEY = {DOTENV['STRIPE_SECRET_KEY']!r}  # like swordfish")
     plant(project)
-    with pytest.raises(InputError, match=r"v001 holds a secret in harness\.py"):
-        refuse_secrets(Workspace(project.root), "v001")
+    for flags in ([], ["--anyway"], ["--dry-run"]):
+        refused = project.run("apply", *flags, code=2)
+        assert "v001 holds a secret in harness.py" in refused.stderr and not secrets_in(refused.stdout)
+    assert "KEY" not in (tmp_path / "harness.py").read_text()
+    assert f"KEY = '{MASKED}'" in project.run("diff").stdout
     project.run("report", "--output", "pr.md")
     assert f"KEY = '{MASKED}'" in (tmp_path / "pr.md").read_text()
     edit = 'Path("harness.py").write_text(Path("harness.py").read_text().replace("n < 2", "True"))'
     project.run("evolve", "--iterations=1", *project.proposer(edit))
     assert project.verdicts == ["promoted", "promoted"]  # a plain word may be there by chance
-    refuse_secrets(Workspace(project.root), "v002")
+    project.run("apply")
 
 
 def test_a_judge_grades_the_real_answer_without_its_keys(tmp_path):

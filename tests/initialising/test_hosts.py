@@ -135,6 +135,14 @@ def test_init_finds_a_host_that_curl_is_sent_to(app, crm, who):
     assert crm.connections > 0
 
 
+def test_compare_gives_no_verdict_on_a_change_that_is_refused_a_host(app, crm, tmp_path_factory):
+    project, base = app('call("CRM_URL")'), tmp_path_factory.mktemp("base")
+    (base / "app.py").write_text(APP.format(body="pass", right=5))
+    said = project.run("compare", base, *INIT[1:], code=2).stderr
+    assert f"--allow-host {crm.host}" in said and crm.connections == 0
+    assert project.json("compare", base, *INIT[1:], "--block-host", crm.host)["verdict"] == "same"
+
+
 def test_in_a_terminal_init_asks(app, crm, mail):
     project = app('call("CRM_URL"); call("MAIL_URL")')
     answers = "".join({crm.host: "y\n", mail.host: "n\n"}[host] for host in sorted([crm.host, mail.host]))

@@ -51,6 +51,13 @@ def test_search_runs_go_up_with_calls_and_scores_and_no_other_run_does(tmp_path,
     assert "--project harness-evolver-baseline" in told and KEY[4:] in told
 
 
+def test_no_value_of_the_env_file_is_uploaded(tmp_path, langsmith):
+    project = Project.write(tmp_path, 2, before='if n: sys.exit("refused " + os.environ["DOOR"])')
+    (tmp_path / ".env").write_text("DOOR=swordfish\n")
+    project.init(env=langsmith.env())
+    assert "refused [masked]" in langsmith.everything and "swordfish" not in langsmith.everything
+
+
 def test_a_traced_harness_on_a_dataset_traces_and_no_one_gets_the_key(tmp_path, langsmith, with_cli):
     examples = [
         {

@@ -54,11 +54,12 @@ class Tracer:
         environ: Mapping[str, str],
         notify: Callable[[str], None],
         host: str | None = None,
+        mask: Mask | None = None,
     ) -> None:
         """`host` is the address at which harnesses on other machines reach this one."""
         self._config = config
         self._account = account = find_account(config, environ)
-        self._mask = Mask.of(environ).plus(account.key) if account else Mask()
+        self._mask = (mask or Mask.of(environ)).plus(account.key) if account else Mask()
         self._inbox: Inbox | None = None
         self._uploads: Uploads | None = None
         self._tokens: dict[tuple[str, str, int], str] = {}
