@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.sandbox.network.wanted import HostsWanted, Source, WantedHost
 from evolver.types.history import BASELINE
-from evolver.types.runs import Execution
+from evolver.types.runs import Execution, Program
 
 
 class WantedHosts:
@@ -19,12 +19,14 @@ class WantedHosts:
         """Those whose runs were refused a host, and so were not stored."""
         self.wanted: dict[str, WantedHost] = {}
         self.likely: list[WantedHost] = []
+        self.program: Program | None = None
+        """The last that was refused a host."""
 
     def stop_for(self, version: LoadedVersion, task: str, ran: Execution) -> None:
         """Raises HostsWanted if this run met such a refusal."""
         if not ran.connections.wanted or version.name not in self.users_own:
             return
-        program = version.program
+        self.program = program = version.program
         source = Source("the harness", program.folder, program.files, self._environ)
         self.tasks.add(task)
         for refused in ran.connections.wanted:

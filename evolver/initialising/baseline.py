@@ -11,12 +11,12 @@ from evolver.evaluation.race_order import TRIAL_TASKS
 from evolver.evaluation.totals import Totals
 from evolver.initialising.built_files import build_baseline
 from evolver.initialising.slow_loading import resident_suggestion
-from evolver.initialising.unmetered import refused_token_advice, unmetered_warning
 from evolver.project import Project
 from evolver.reporter import Reporter
 from evolver.sandbox.network.wanted import HostsWanted
 from evolver.search.checking import check_guards, require_guarded_metrics, run_checks
 from evolver.search.decision import Decision
+from evolver.search.gateway_advice import refused_token_advice, unmetered_warning
 from evolver.search.hosts import SURVEY_TASKS, survey_hosts
 from evolver.search.record import record
 from evolver.selection.certificate import provable_sentence

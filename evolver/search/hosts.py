@@ -11,6 +11,7 @@ from evolver.evaluation.race_order import TRIAL_TASKS
 from evolver.runtime.services import Services
 from evolver.sandbox.network.rules import HostRules
 from evolver.sandbox.network.wanted import HostsWanted
+from evolver.search.gateway_advice import model_server_advice
 from evolver.types.history import BASELINE
 from evolver.types.runs import Executor
 from evolver.types.tasks import SEEN, Task
@@ -77,4 +78,5 @@ def stop_in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) ->
         runs += f" and {2 * splits['test'] * repeats:,} times for a certificate"
     wanted = [*gathered.wanted.values(), *stop.wanted]
     likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
-    return HostsWanted(wanted, likely, runs, services.mask.text)
+    advice = gathered.program and model_server_advice(gathered.program, gathered.wanted, evaluator.gateway)
+    return HostsWanted(wanted, likely, runs, services.mask.text, advice)

@@ -131,14 +131,17 @@ def test_an_eval_script_may_load_the_hidden_env_file_too(tmp_path):
     assert project.init().summary["history"][0]["combined_score"] == 1
 
 
-def test_a_url_in_the_code_is_named_with_the_line_that_mends_it(tmp_path, upstream):
+@pytest.mark.parametrize("allowed", [False, True], ids=["refused", "allowed"])
+def test_a_url_in_the_code_is_named_with_the_line_that_mends_it(tmp_path, upstream, allowed):
     upstream.script = lambda wire: wire.reply(
         completion(), 200 if KEY in wire.headers["authorization"] else 401
     )
     call = f'post("{upstream.url}/v1/chat/completions", os.environ["OPENAI_API_KEY"])'
     source = f"import json, os\n{POST}def run(question):\n    {call}\n    return 'even'\n"
     write_app(tmp_path, source, {"OPENAI_API_KEY": KEY})
-    said = [line.strip() for line in evolver(tmp_path, *INIT, code=2).stderr.splitlines()]
+    flags = ["--allow-host", upstream.url.removeprefix("http://")] if allowed else []
+    said = [line.strip() for line in evolver(tmp_path, *INIT, *flags, code=2).stderr.splitlines()]
+    assert bool(upstream.seen) == allowed
     assert any("OPENAI_API_KEY holds a token" in line for line in said)
     place = said.index("Change line 8 of app.py to:")
     assert said[place + 2] == f"and set OPENAI_BASE_URL={upstream.url}/v1 in your shell or in .env."
@@ -154,7 +157,9 @@ def test_a_url_in_the_code_is_named_even_if_the_harness_swallows_the_refusal(tmp
     source = (
         f"import json, os\n{POST}def run(question):\n    try: {call}\n    except OSError: return 'sorry'\n"
     )
-    assert "Change line 8 of app.py" in write_app(tmp_path, source, {"OPENAI_API_KEY": KEY}).run(*INIT).stderr
+    project, host = write_app(tmp_path, source, {"OPENAI_API_KEY": KEY}), upstream.url.removeprefix("http://")
+    assert "Change line 8 of app.py" in project.run(*INIT, code=2).stderr
+    assert "Change line 8 of app.py" in project.run(*INIT, "--allow-host", host).stderr
 
 
 def test_calls_past_the_gateway_make_the_cost_unknown_and_every_budget_warns(tmp_path, upstream):

@@ -40,6 +40,7 @@ class HostsWanted(InputError):
         likely: Iterable[WantedHost] = (),
         runs: str = "evolver runs it again and again",
         mask: Callable[[str], str] = str,
+        advice: str | None = None,
     ) -> None:
         """`likely` are named in its code, and may come next. `runs` says how often evolver runs the app."""
         self.wanted = _once(wanted)
@@ -56,6 +57,7 @@ class HostsWanted(InputError):
         lines += [
             f"Nothing was sent. {runs}, and a model will rewrite its code.",
             "So where a host sends mail, charges or deletes, point the app at a test copy first.",
+            *(advice or "").splitlines(),
         ]
         self.situation = "\n  ".join([message, *lines])
         self.flags = (

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from evolver.gateway.endpoints import Endpoint
@@ -50,6 +50,14 @@ def refused_token_advice(program: Program, runs: Sequence[TaskRun], gateway: Gat
     hosts = sorted({host for run in refused for host in run.hosts or ()})
     advice = _token_advice(program, hosts, gateway) if gateway.is_on else None
     return advice and f"It calls {listed(hosts)} directly, which refuses its key.\n{advice}"
+
+
+def model_server_advice(program: Program, refused: Iterable[str], gateway: Gateway) -> str | None:
+    """Returns how to reach a refused host through the gateway, if one of them is a model server."""
+    for host in refused if gateway.is_on else ():
+        if advice := _token_advice(program, [host], gateway):
+            return f"{host} looks like a model server. Through the gateway, it needs no flag.\n{advice}"
+    return None
 
 
 def unmetered_warning(program: Program, runs: Sequence[TaskRun], gateway: Gateway) -> str | None:
