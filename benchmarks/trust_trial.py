@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import trust_services as scripted
 from trust_accidents import GAIN, NO_ACCIDENT, Accident, Trial
@@ -111,7 +112,8 @@ class Project:
         rows = [json.dumps(asdict(task)) for task in scripted.TASKS.values()]
         (self.folder / "tasks.jsonl").write_text("\n".join(rows))
         harness = ["--harness", ".", "--entry", "harness.py:answer", "--exclude", "index", "--read", "index"]
-        code, _ = self._command("init", *harness, "--tasks", "tasks.jsonl", "--scorer", "exact")
+        allow = ("--allow-host", urlsplit(self.services.search_url).netloc)
+        code, _ = self._command("init", *harness, *allow, "--tasks", "tasks.jsonl", "--scorer", "exact")
         if code:
             sys.exit(f"evolver init failed:\n{self.log.read_text()}")
         shutil.copytree(self.folder / ".harness-evolver", self.root / "after-init", symlinks=True)

@@ -15,7 +15,7 @@ from tests.support import needs
 from tests.support.cli import start
 from tests.support.confinement import needs_landlock, wait_until
 from tests.support.files import write
-from tests.support.indexed import APP, BUILD, config, indexer, serving
+from tests.support.indexed import APP, BUILD, config, hosts_of, indexer, serving
 from tests.support.model_project import CALL_USD, asking
 from tests.support.tally import Tally
 
@@ -177,7 +177,7 @@ def test_a_build_that_swallows_the_cap_is_not_taken_for_finished(indexed, model)
 def test_a_builds_calls_past_the_gateway_make_its_cost_unknown_and_every_budget_warns(indexed, model):
     direct = f'os.environ["OPENAI_BASE_URL"] = "{model.url}/v1"\nask("summarise")'
     indexed.write({"index.py": indexer(asking(direct))}).init(**PRICES)
-    build, address = indexed.history[0].build, model.url.replace("http://127.0.0.1", "localhost")
+    build, address = indexed.history[0].build, model.url.removeprefix("http://")
     assert (build.cost_usd, build.unmetered, len(model.asked)) == (None, (address,), 1)
     assert f"The build of baseline calls {address} past the gateway" in indexed.said("warning")
     assert evolver.status(folder=indexed.folder).spend["harness"].paid_usd is None
@@ -188,7 +188,8 @@ def test_a_builds_calls_past_the_gateway_make_its_cost_unknown_and_every_budget_
 def test_a_cap_keeps_money_back_for_the_certificates_builds(indexed, model, tmp_path, monkeypatch):
     with serving(tmp_path / "site") as url:
         fetches = f"import urllib.request; urllib.request.urlopen('{url}'); ask(f'summarise {{known}}')"
-        indexed.write({"index.py": indexer(asking(fetches))}, tasks=60).init(**PRICES)
+        indexed.write({"index.py": indexer(asking(fetches))}, tasks=60)
+        indexed.init(allow_hosts=hosts_of(url), **PRICES)
         Writer(monkeypatch, {"config.json": config(9)})
         status = indexed.call("evolve", proposer_command="unused", iterations=1, budget=3.5 * CALL_USD)
     assert (status.stop_reason, len(model.asked)) == ("budget", 1)
@@ -207,12 +208,21 @@ def test_a_killed_build_leaves_nothing_that_is_taken_for_finished(indexed):
         half_made = 'open("index.json", "w").write("{}")\n' + tally.call('"build"')
         indexed.write({"index.py": indexer(half_made)})
         tally.hold_from(1)
-        flags = ("--entry", "app.py:answer", "--scorer", "exact", "--build", BUILD)
+        flags = (
+            "--entry",
+            "app.py:answer",
+            "--scorer",
+            "exact",
+            "--build",
+            BUILD,
+            "--allow-host",
+            tally.host,
+        )
         with start(indexed.folder, "init", "--harness", "app", *flags) as process:
             wait_until(lambda: tally.seen, "the build starts")
             process.send_signal(signal.SIGKILL)
         tally.release()
-        assert indexed.init().history[0].combined_score == 0.5
+        assert indexed.init(allow_hosts=[tally.host]).history[0].combined_score == 0.5
     assert len(tally.seen) == 2
     assert len([path for path in (indexed.root / "private/builds").iterdir() if path.is_dir()]) == 1
 
@@ -225,7 +235,7 @@ def test_newer_documents_do_not_pass_for_a_gain(indexed, tmp_path, fetcher):
             fetch = f"{needs.program('curl')} -sf --noproxy '*' -o fetched {url}/known"
         write(tmp_path, {"site/known": "1"})
         indexed.write({"index.py": indexer('known = int(open("fetched").read())')}, tasks=60)
-        indexed.init(build=f"{fetch} && {BUILD}")
+        indexed.init(build=f"{fetch} && {BUILD}", allow_hosts=hosts_of(url))
         assert "so each certificate builds both versions again" in indexed.said("note")
         write(tmp_path, {"site/known": "10"})
         assert indexed.submit({"app.py": APP + "# a comment"}).verdict == "promoted"
@@ -250,7 +260,7 @@ def test_a_host_that_is_down_costs_no_repair_and_a_new_one_is_a_caveat(indexed, 
     with serving(tmp_path / "site") as url, serving(tmp_path / "site") as other:
         fetch = "import urllib.request; urllib.request.urlopen('{}/docs')\n".format
         write(tmp_path, {"site/docs": ""})
-        indexed.write({"index.py": indexer(fetch(url))}).init()
+        indexed.write({"index.py": indexer(fetch(url))}).init(allow_hosts=hosts_of(url, other))
         (tmp_path / "site/docs").unlink()
         proposer = Writer(monkeypatch, {"index.py": indexer(fetch(other) + "known = 9")})
         with pytest.raises(OutsideError, match="baseline can no longer be built"):

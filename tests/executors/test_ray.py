@@ -87,7 +87,8 @@ def test_nodes_run_warm_and_confined_and_calls_pass_the_one_gateway(cluster, tmp
         return right_answer(asked)
 
     with service, ScriptedServer(script) as server:
-        evolver(project, *INIT, *cluster.flags, "--jobs", 4, "--timeout", 6, env=server.env() | cluster.env)
+        flags = ("--jobs", 4, "--timeout", 6, "--allow-host", f"127.0.0.1:{port}")
+        evolver(project, *INIT, *cluster.flags, *flags, env=server.env() | cluster.env)
     row, facts = baseline(project), [json.loads(asked.text) for asked in server.asked]
     assert (row["combined_score"], row["task_runs"]) == (1.0, 8)
     assert row["cost_usd"] > 0

@@ -192,23 +192,26 @@ def test_a_task_has_the_hosts_that_it_contacts_or_still_has_open(tmp_path, entry
             "kept.pop().destroy()",
         ),
     }[entry]
-    with socket.create_server(("127.0.0.1", 0)) as server, FunctionBench(tmp_path, entry) as bench:
+    with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
+        there = (f"127.0.0.1:{port}",)
         steps = ["", connect.format(port), close, "", connect.format(port)]
-        hosts = [bench.run(OBEYS[entry], step).hosts for step in steps]
-    there = (f"127.0.0.1:{port}",)
+        with FunctionBench(tmp_path, entry, allow=there) as bench:
+            hosts = [bench.run(OBEYS[entry], step).connections.hosts for step in steps]
     assert hosts == [(), there, there, (), there]
 
 
 def test_what_the_loading_contacts_counts_for_every_task_and_its_own_server_for_none(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server, FunctionBench(tmp_path) as bench:
+    with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
+        there = (f"127.0.0.1:{port}",)
         source = f"""{PYTHON}
         socket.create_connection(("127.0.0.1", {port})).close()
         own = socket.create_server(("127.0.0.1", 0))
         """
-        runs = [bench.run(source, "socket.create_connection(own.getsockname())") for _ in range(2)]
-    assert [(run.error, run.hosts) for run in runs] == [(None, (f"127.0.0.1:{port}",))] * 2
+        with FunctionBench(tmp_path, allow=there) as bench:
+            runs = [bench.run(source, "socket.create_connection(own.getsockname())") for _ in range(2)]
+    assert [(run.error, run.connections.hosts) for run in runs] == [(None, there)] * 2
 
 
 CLIENT_AT_IMPORT = {

@@ -31,8 +31,9 @@ def test_a_pause_that_outlasts_the_time_out_fails_no_task(tmp_path):
 @pytest.mark.slow
 def test_a_candidate_that_times_out_only_in_evolvers_crowd_is_promoted(tmp_path):
     """A service that holds the crowd up stands in for a busy machine."""
-    project = Project.write(tmp_path, 29, before="import time; time.sleep(0.7)").init("--timeout", 2)
+    project = Project.write(tmp_path, 29, before="import time; time.sleep(0.7)")
     with Tally() as tally:
+        project.init("--timeout", 2, "--allow-host", tally.host)
         tally.hold_from(10)
         (tmp_path / "candidate.py").write_text(harness("True", tally.call("str(n)")))
         with project.start("submit", "candidate.py") as process:

@@ -45,7 +45,9 @@ class Journey:
     def travel(self):
         project, jobs = self.project, f"--jobs={JOBS}"
         while not project.root.exists():
-            self._attempt("init", "--harness=harness.py", "--eval=eval.py", jobs)
+            self._attempt(
+                "init", "--harness=harness.py", "--eval=eval.py", jobs, f"--allow-host={self.tally.host}"
+            )
         evolve = ["--iterations=2", "--candidates-per-iter=2", "--no-certify", jobs, *self.flags]
         plan = project.root / "private" / "plan.json"
         while not plan.exists() or json.loads(plan.read_text())["active"]:

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 def held(tmp_path):
     """A project whose v001 stops at its sixth task run, until the tally is released."""
     with Tally() as tally:
-        project = Project.write(tmp_path, tasks=12).init()
+        project = Project.write(tmp_path, tasks=12).init("--allow-host", tally.host)
         flags = project.proposer(f"""
             {tally.call("'proposal ' + version")}
             report = {tally.call("'run VERSION ' + task['id']")!r}
@@ -84,12 +84,13 @@ def test_an_interrupted_init_keeps_its_runs(tmp_path):
     with Tally() as tally:
         project = Project.write(tmp_path, before=tally.call("task['id']"))
         tally.hold_from(6)
-        with project.start("init", "--harness=harness.py", "--eval=eval.py", "--jobs=1") as process:
+        allow = f"--allow-host={tally.host}"
+        with project.start("init", "--harness=harness.py", "--eval=eval.py", "--jobs=1", allow) as process:
             wait_until(lambda: len(tally.seen) == 6, "the sixth task run has started")
             process.kill()
         tally.release()
         assert "has not finished" in project.run("status", code=2).stderr
-        project.init()
+        project.init(allow)
         before_the_noise_check = tally.seen[:11]
         assert before_the_noise_check.count(tally.seen[5]) == 2 and len(set(before_the_noise_check)) == 10
     assert [path.name for path in tmp_path.glob(".harness*")] == [".harness-evolver"]

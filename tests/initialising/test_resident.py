@@ -62,7 +62,8 @@ def test_splits_versions_and_repeats_stay_apart_up_to_the_certificate(tmp_path):
                 return ["even", "odd"][n % 2] if "VERSION" == "new" else "even"
         """
         project = write(tmp_path, source.replace("VERSION", "old"), tasks=80)
-        project.run(*FUNCTION, "--resident", "--split", "40/30/30", "--repeats", 2, "--jobs", 2)
+        flags = ("--split", "40/30/30", "--repeats", 2, "--jobs", 2, "--allow-host", tally.host)
+        project.run(*FUNCTION, "--resident", *flags)
         (tmp_path / "new.py").write_text(textwrap.dedent(source.replace("VERSION", "new")))
         project.run("submit", "new.py", "--jobs", 2)
         assert project.json("certify", "--jobs", 2)["proven"]

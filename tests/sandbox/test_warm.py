@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -130,12 +131,14 @@ SDKS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sdk", SDKS)
-def test_an_sdk_gives_the_same_warm_and_cold_and_sends_each_tasks_own_token(benches, sdk):
+def test_an_sdk_gives_the_same_warm_and_cold_and_sends_each_tasks_own_token(tmp_path, sdk):
     def echo_key(asked):
         headers = {name.lower(): value for name, value in asked.headers.items()}
         return Reply(headers.get("x-api-key") or headers["authorization"].split()[-1])
 
-    with ScriptedServer(echo_key) as server:
+    with ScriptedServer(echo_key) as server, ExitStack() as stack:
+        allow = [server.url.removeprefix("http://")]
+        benches = [stack.enter_context(Bench(tmp_path, warm=warm, allow=allow)) for warm in (True, False)]
         envs = [server.env() | {"OPENAI_API_KEY": key, "ANTHROPIC_API_KEY": key} for key in ("one", "two")]
         assert assert_alike(benches, SDKS[sdk], env=envs[0]).output == "one"
         assert benches[0].output(SDKS[sdk], env=envs[1]) == "two"

@@ -15,6 +15,7 @@ from evolver.errors import InputError
 from evolver.gateway.budget import Budget
 from evolver.gateway.gateway import Gateway
 from evolver.sandbox.box import Sandbox
+from evolver.sandbox.network.rules import HostRules
 from evolver.scoring.script.blame import blame, find_control
 from evolver.scoring.script.output import ScriptFailure, ScriptScores, parse_scores
 from evolver.scoring.table import make_scorer
@@ -46,7 +47,8 @@ def scorer(tmp_path):
         def make(body, environ=(), cap=None, baseline=lambda tasks: {}, **settings):
             (tmp_path / "eval.py").write_text(START + textwrap.dedent(body))
             gateway = stack.enter_context(Gateway(RunConfig(), Budget(cap), {**os.environ, **dict(environ)}))
-            sandbox = stack.enter_context(Sandbox("auto", env=gateway.public_env()))
+            hosts = HostRules(evolvers=(gateway.url.removeprefix("http://"),))
+            sandbox = stack.enter_context(Sandbox("auto", env=gateway.public_env(), hosts=hosts))
             config = Config(eval=EvalConfig(command="python3 -S eval.py", **settings))
             return make_scorer(config, tmp_path, sandbox, gateway, None, baseline)
 

@@ -47,7 +47,17 @@ class Bench(ExitStack):
     """A sandbox and a local executor over `project`."""
 
     def __init__(
-        self, project, *, warm=True, env=None, hidden=(), mode="auto", allow=(), block=(), **settings
+        self,
+        project,
+        *,
+        warm=True,
+        env=None,
+        hidden=(),
+        mode="auto",
+        allow=(),
+        block=(),
+        evolvers=(),
+        **settings,
     ):
         super().__init__()
         config = HarnessConfig(**{"command": "python3 harness.py", "entry": "harness.py", **settings})
@@ -58,7 +68,7 @@ class Bench(ExitStack):
             hidden=[self.versions, *hidden],
             read=[project / path for path in config.read],
             project=project,
-            hosts=HostRules(tuple(allow), tuple(block)),
+            hosts=HostRules(tuple(allow), tuple(block), tuple(evolvers)),
         )
         self.callback(self.sandbox.close)
         self.executor = LocalExecutor(self.sandbox, config, warm=warm, notify=self.notices.append)

@@ -11,6 +11,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
+from urllib.parse import urlsplit
 
 import evolver
 from tests.support.files import write
@@ -102,6 +103,10 @@ class Indexed:
 class _Quiet(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+
+def hosts_of(*urls):
+    return [urlsplit(url).netloc for url in urls]
 
 
 @contextmanager

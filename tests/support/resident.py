@@ -18,11 +18,13 @@ LANGUAGES = ["app.py", pytest.param("app.mjs", marks=needs_node)]
 class FunctionBench(Bench):
     """Calls `run` in `entry`. `provider` holds the user's variables for a model server."""
 
-    def __init__(self, project, entry="app.py", *, resident=True, provider=None, **settings):
-        super().__init__(project, warm=False, command="", entry=entry, function="run", **settings)
+    def __init__(self, project, entry="app.py", *, resident=True, provider=None, allow=(), **settings):
+        gateway = Gateway(RunConfig(), Budget(None), provider or {})
+        hosts = {"allow": allow, "evolvers": [gateway.url.removeprefix("http://")]}
+        super().__init__(project, warm=False, command="", entry=entry, function="run", **hosts, **settings)
+        self.enter_context(gateway)
         self.entry = entry
         if resident:
-            gateway = self.enter_context(Gateway(RunConfig(), Budget(None), provider or {}))
             config = Config(harness=HarnessConfig(**settings))
             self.executor = ResidentExecutor(self.executor, config, gateway, lambda *_: None)
             self.callback(self.executor.close)

@@ -31,6 +31,11 @@ class Tally:
         self._server.shutdown()
         self._server.server_close()
 
+    @property
+    def host(self):
+        """What to allow, for a harness or a build to report here."""
+        return "{}:{}".format(*self._server.server_address)
+
     def call(self, expression):
         """One line of Python that reports the text of `expression`, and waits for the answer."""
         address = self._server.server_address
