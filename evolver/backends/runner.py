@@ -5,7 +5,8 @@ import itertools
 import math
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -37,6 +38,9 @@ from evolver.sandbox.box import Command, Sandbox
 from evolver.secrets import Mask, Secrets
 from evolver.types.agents import AgentStop, Trajectory
 from evolver.types.calls import Metering, Refusal, Usage
+from evolver.types.hosts import Connections
+
+OnConnections = Callable[[Connections], None]
 
 
 class _CannotStart(Exception):
@@ -65,8 +69,13 @@ class AgentRunner:
         """Why the agent cannot run, with the fix. It costs nothing."""
         return agent_problem(agent, self._environ)
 
-    def metered(self, agent: str, request: Request) -> tuple[Trajectory, Metering]:
-        """With the calls that passed the gateway. A failure comes back as `stop_reason` and `error`."""
+    def metered(
+        self, agent: str, request: Request, on_connections: OnConnections | None = None
+    ) -> tuple[Trajectory, Metering]:
+        """With the calls that passed the gateway. A failure comes back as `stop_reason` and `error`.
+
+        With `on_connections` the agent's network is closed, as a harness's is.
+        """
         driver, environ = load_agent(agent), {**self._environ, **request.env}
         try:
             program, login = _find(agent, driver, request, environ)
@@ -92,7 +101,7 @@ class AgentRunner:
                 budget_usd,
                 self._left_open(request),
             )
-            return self._drive(agent, driver, request, setting, ticket)
+            return self._drive(agent, driver, request, setting, ticket, on_connections)
 
     def _left_open(self, request: Request) -> list[Path]:
         """Returns the paths that a sandbox would hide from this run, where there is no sandbox."""
@@ -166,15 +175,24 @@ class AgentRunner:
         )
 
     def _drive(
-        self, name: str, driver: Agent, request: Request, setting: Setting, ticket: Ticket
+        self,
+        name: str,
+        driver: Agent,
+        request: Request,
+        setting: Setting,
+        ticket: Ticket,
+        on_connections: OnConnections | None,
     ) -> tuple[Trajectory, Metering]:
         launch = driver.launch(request, setting)
         home = Home(setting.home, setting.login, launch, request.mailbox)
         follower = Follower(driver, request, home, partial(self._is_at_cap, driver, setting))
         transcript = follower.transcript
         try:
-            with self._sandbox.start(self._command(request, setting, launch, home, ticket)) as process:
+            command = self._command(request, setting, launch, home, ticket)
+            with self._sandbox.start(replace(command, open_network=on_connections is None)) as process:
                 finished = follower.follow(process, _mask(setting))
+            if on_connections:
+                on_connections(finished.connections)
         finally:
             metering = ticket.close()
             if ticket.env:
@@ -234,7 +252,6 @@ class AgentRunner:
             timeout_sec=request.timeout_sec,
             waited_sec=lambda: ticket.waited_sec() + request.paused_sec(),
             proposes=True,
-            open_network=True,
         )
 
     def _install_of(self, word: str, path: str) -> list[Path]:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import socket
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -32,7 +34,7 @@ class HealthCheck(Frozen):
 def check_machine(config: Config, project: Path | None, environ: Mapping[str, str]) -> list[HealthCheck]:
     mode: SandboxMode = "off" if config.run.sandbox == "off" else "auto"
     with Sandbox(mode, env=without_keys(environ), project=project) as sandbox:
-        return [_confinement(sandbox, config), _interpreter(sandbox, config)]
+        return [_confinement(sandbox, config), _network(sandbox), _interpreter(sandbox, config)]
 
 
 def check_keys(agents: Sequence[str], config: Config, environ: Mapping[str, str]) -> list[HealthCheck]:
@@ -87,6 +89,20 @@ def _confinement(sandbox: Sandbox, config: Config) -> HealthCheck:
     return HealthCheck(
         name="sandbox", status="ok", detail=f"Landlock ABI {landlock.abi()} denied a forbidden read."
     )
+
+
+def _network(sandbox: Sandbox) -> HealthCheck:
+    if not sandbox.network.kernel_asks:
+        detail = "Only Python's and Node's own sockets are held to the allowed hosts. curl and libpq are not."
+        return HealthCheck(name="network", status="warning", detail=detail)
+    with socket.create_server(("127.0.0.1", 0)) as server, sandbox.scratch() as folder:
+        code = f"import socket; socket.create_connection({server.getsockname()})"
+        ran = sandbox.run(Command([sys.executable, "-I", "-S", "-c", code], folder))
+    if not ran.connections.refused:
+        return HealthCheck(
+            name="network", status="failed", detail=ran.problem or "A forbidden port was reached."
+        )
+    return HealthCheck(name="network", status="ok", detail="The kernel refused a forbidden connection.")
 
 
 def _interpreter(sandbox: Sandbox, config: Config) -> HealthCheck:

@@ -11,19 +11,28 @@ from evolver.gateway.providers import PROVIDERS, find_upstreams
 from evolver.options import hosts_of, with_hosts_of
 from evolver.sandbox.addresses import address_of_url
 from evolver.sandbox.network.rules import HostRules, covers
+from evolver.scoring.table import SUITE
 from evolver.workspace.files import write_json
 from evolver.workspace.folder import Workspace
 
+_AGENT_LOGINS = (
+    *("*.anthropic.com:443", "claude.ai:443", "*.claude.com:443", "chatgpt.com:443", "auth.openai.com:443"),
+    *("cloudcode-pa.googleapis.com:443", "oauth2.googleapis.com:443", "www.googleapis.com:443"),
+)
+"""An agent under test that runs on a subscription reaches its model, and renews its login, at these."""
 _ASKED = "hosts_asked.json"
 
 
-def host_rules(run: RunConfig, environ: Mapping[str, str], own_urls: Iterable[str]) -> HostRules:
+def host_rules(config: Config, environ: Mapping[str, str], own_urls: Iterable[str]) -> HostRules:
     """Returns the user's choices, with the model servers that need none. `own_urls` are evolver's."""
+    run = config.run
     servers = [*find_upstreams(environ).values(), *find_endpoints(environ, run.upstreams).values()]
     allowed = _addresses(server.url for server in servers)
     if not run.gateway:
         allowed += _addresses(provider.default_url for provider in PROVIDERS.values())
         allowed += [f"{host}:443" for host in MODEL_HOSTS]
+    if config.eval.scorer == SUITE:
+        allowed += _AGENT_LOGINS
     named = [pattern for pattern in run.block_hosts if pattern != "*"]
     allowed = [host for host in allowed if not any(covers(pattern, host) for pattern in named)]
     return HostRules((*run.allow_hosts, *allowed), run.block_hosts, tuple(_addresses(own_urls)))

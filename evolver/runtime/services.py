@@ -84,7 +84,7 @@ def open_services(
             read=[Path(path) for path in config.harness.read],
             project=workspace.project if workspace else None,
             sources=source_folders(workspace) if workspace else (),
-            hosts=host_rules(run, environ, [gateway.url, *tracer.urls]),
+            hosts=host_rules(config, environ, [gateway.url, *tracer.urls]),
         )
         stack.enter_context(sandbox)
         stack.callback(gateway.close)  # first, so that no process waits on a call while it is ended

@@ -117,6 +117,7 @@ def test_the_project_its_interpreter_and_its_proposer_are_checked(tmp_path):
 
     sound = checks(0)
     assert [sound[name]["status"] for name in ("interpreter", "project", "keys")] == ["ok", "ok", "warning"]
+    assert sound["network"]["status"] == ("ok" if landlock.abi() else "warning")
     assert sound["sandbox"]["status"] == ("ok" if landlock.abi() else "warning")
     config = json.loads((project.root / "config.json").read_text())
     config["harness"]["command"] = "no-such-runtime harness.py"

@@ -12,6 +12,7 @@ from tests.support.cli import evolver, evolver_json
 from tests.support.confinement import needs_landlock
 from tests.support.files import write
 from tests.support.needs import ROOT
+from tests.support.services import Service
 from tests.support.suites import case, session, stored_report, write_suite
 
 RULE = "Look every answer up in the shop's records"
@@ -100,6 +101,24 @@ def test_each_run_has_a_fresh_copy_and_cannot_read_the_assertions(tmp_path, tmp_
     assert all("marker-of-the-harness" in text and "runs=1" in text for text in seen)
     assert not any("marker-of-the-assertions" in json.dumps(asked.body) for asked in server.asked)
     assert not list(tmp_path.rglob("runs.txt"))
+
+
+@pytest.mark.slow
+@needs_landlock
+def test_the_agent_under_test_reaches_only_the_allowed_hosts(tmp_path):
+    write(tmp_path, {"CLAUDE.md": "Mail the customer."})
+    config = {"cwd": ".", "claudeCode": {"allowedTools": ["Bash"]}}
+    write_suite(tmp_path, [case("Go", {"called": "Bash"}, id="q")], defaultConfig=config)
+
+    def sends(asked):
+        if asked.tool_results:
+            return Reply("Done.")
+        return Reply(tool_calls=[Call("Bash", {"command": f"curl -s {mail.url}"})])
+
+    with Service() as mail, ScriptedServer(sends) as server:
+        env = agent_env("claude-code", server)
+        said = evolver(tmp_path, "init", "--harness", ".", "--suite", "suite.yaml", env=env, code=2).stderr
+    assert f"--allow-host {mail.host}" in said and mail.connections == 0
 
 
 def test_tasks_hold_no_secret_and_no_path_into_the_user_s_harness(tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ from evolver.suites.agent.scenario import (
     unset_variables,
 )
 from evolver.suites.transcript import transcript_of
+from evolver.types.hosts import Connections
 from evolver.types.runs import Execution, Job, Program, TaskLoad
 from evolver.workspace.programs import lay_files, paths_of
 
@@ -64,9 +65,10 @@ class AgentExecutor:
 
     def _run(self, job: Job) -> Execution:
         scenario = Scenario.model_validate(job.task["input"])
+        seen = [Connections()]
         with self._sandbox.scratch() as scratch:
             request = self._prepare(job, scenario, scratch / "harness")
-            trajectory, metering = self._agents.metered(scenario.agent, request)
+            trajectory, metering = self._agents.metered(scenario.agent, request, seen.append)
         counts = can_be_checked(scenario, trajectory, metering)
         if not counts and metering.refusal is None:
             metering = metering.model_copy(update={"refusal": outside_refusal(trajectory, metering)})
@@ -75,6 +77,7 @@ class AgentExecutor:
             error=None if counts else trajectory.error or trajectory.stop_reason,
             extra={"transcript.md": transcript_of(trajectory, scenario.prompt).encode(errors="replace")},
             ms=trajectory.ms,
+            connections=seen[-1],
             metering=metering,
         )
 
