@@ -58,6 +58,8 @@ def from_typed(name: str, value: Any) -> Any:
         return parse_prices(value)
     if name == "checks":
         return parse_checks(value)
+    if name in ("allow_hosts", "block_hosts"):
+        return list(parse_hosts(value))
     return value
 
 

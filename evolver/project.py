@@ -22,7 +22,7 @@ from evolver.sandbox.network.wanted import HostsWanted
 from evolver.scoring.script.blame import StandIns
 from evolver.scoring.table import JUDGE_JOBS, SUITE, make_scorer
 from evolver.search.adoption import adopt_conditions
-from evolver.search.hosts import stop_in_full, survey_older_baseline, tell_of_open_network
+from evolver.search.hosts import stop_in_full, survey_baseline_again, tell_of_open_network
 from evolver.search.models import learn_newly_metered_models
 from evolver.search.preparing import make_preparer, refuse_unsupported
 from evolver.state import History
@@ -55,7 +55,7 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
     """Takes the lock, mends what a kill left, and refuses to go on over changed evidence."""
     with locked(workspace, command):
         state.recover(workspace, on_event)
-        is_older = not History(workspace).baseline.network_closed
+        is_older = History(workspace).baseline.hosts is None
         if kept := keep_answers(workspace, config.run, all_of_them=is_older):
             tell(on_event, [f"The project keeps your choice for {listed(kept)}, in config.json."])
         _remove_killed_tries(workspace)
@@ -63,7 +63,7 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
             project.history.require_intact()
             adopt_conditions(project.evaluator, project.conditions)
             if command != "discard":
-                survey_older_baseline(project.evaluator, project.services.sandbox.hosts)
+                survey_baseline_again(project.evaluator, project.services.sandbox.hosts)
                 learn_newly_metered_models(project.evaluator, project.services.report)
             versions = len(project.history.records)
             yield project

@@ -19,6 +19,7 @@ from evolver.wording import (
     show_metrics,
     show_per_task,
     show_score,
+    some,
 )
 
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ def _show(result: "TryResult", named: tuple[str, ...]) -> None:
     terminal.say(
         f"On {tried}: {result.won:,} won and {result.lost:,} lost against {result.parent}.", bold=True
     )
+    if refused := sorted({host for task in result.per_task.values() for host in task.refused_hosts}):
+        terminal.say(f"evolver refused its connection to {some(refused)}. Only the user can allow a host.")
     if result.use and result.parent_use:
         use, parent_use = show_per_task(result.use), show_per_task(result.parent_use)
         terminal.say(f"Per task: {use}. For {result.parent}: {parent_use}.")

@@ -21,13 +21,15 @@ def connection_caveats(
     *,
     metered: bool,
     may_name: Callable[[TaskRun], bool],
+    baselines_hosts: Sequence[str] | None = None,
 ) -> list[str]:
     """`metered` says that `runs` went through the gateway. `may_name` is false for a held-out run."""
     caveats = []
-    if new := new_hosts(runs, baseline_runs):
+    known = set(map(canonical, baselines_hosts or ()))  # Its older runs may not show those of curl or libpq.
+    if new := new_hosts(runs, baseline_runs) - known:
         sentence = f"It contacts {counted(len(new), 'host')} that the baseline does not"
         caveats.append(_naming(sentence, new, (run.hosts or () for run in runs if may_name(run))))
-    if new := newly_refused(runs, baseline_runs):
+    if new := newly_refused(runs, baseline_runs) - known:
         sentence = (
             f"It would contact {counted(len(new), 'host')} that evolver refused and the baseline does not try"
         )

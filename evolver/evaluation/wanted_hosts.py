@@ -1,11 +1,17 @@
 """Gathers the hosts that the user's own versions were refused, so that one stop names them all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.sandbox.network.wanted import HostsWanted, Source, WantedHost
+from evolver.sandbox.network.watch import MAX_HOSTS
 from evolver.types.history import BASELINE
 from evolver.types.runs import Execution, Program
+from evolver.workspace.journal import TaskRun
+
+
+def hosts_tried(runs: Iterable[TaskRun]) -> tuple[str, ...]:
+    return tuple(sorted({host for run in runs for host in (*(run.hosts or ()), *run.refused)})[:MAX_HOSTS])
 
 
 class WantedHosts:

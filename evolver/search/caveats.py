@@ -34,6 +34,7 @@ def race_connections(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
         _runs(evaluator.load(BASELINE)),
         metered=evaluator.config.run.gateway,
         may_name=lambda run: run.task in search,
+        baselines_hosts=evaluator.history.baseline.hosts,
     )
     return caveats + build_caveats(version, evaluator)
 
@@ -53,6 +54,7 @@ def experiment_caveats(experiment: Experiment, evaluator: Evaluator, *, shows_ga
         _runs(*baselines),
         metered=evaluator.config.run.gateway,
         may_name=lambda run: True,
+        baselines_hosts=evaluator.history.baseline.hosts,
     )
     caveats += build_caveats(version, evaluator)
     caveats += judge_caveats(evaluator.workspace)

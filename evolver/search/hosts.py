@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse
 
 from evolver.config import Config
 from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race_order import TRIAL_TASKS
+from evolver.evaluation.wanted_hosts import hosts_tried
 from evolver.runtime.services import Services
 from evolver.sandbox.network.rules import HostRules
 from evolver.sandbox.network.wanted import HostsWanted
@@ -38,14 +40,15 @@ def survey_hosts(baseline: LoadedVersion, tasks: Sequence[Task], evaluator: Eval
         raise HostsWanted(hosts.wanted.values())
 
 
-def survey_older_baseline(evaluator: Evaluator, rules: HostRules) -> None:
-    """Tries a baseline that was scored with the network open, on a few tasks and on one for each host."""
-    if evaluator.history.baseline.network_closed:
+def survey_baseline_again(evaluator: Evaluator, rules: HostRules) -> None:
+    """Tries the baseline where its hosts are unknown, or one was taken back: on a few tasks."""
+    known = evaluator.history.baseline.hosts
+    if known is not None and not any(map(rules.awaits_choice, known)):
         return
     task_of: dict[str, str] = {}
     for journal in evaluator.load(BASELINE).journals:
         for run in journal.runs.values():
-            for host in run.hosts or ():
+            for host in hosts_tried([run]):
                 if rules.awaits_choice(host):
                     task_of.setdefault(host, run.task)
     workspace = evaluator.workspace
@@ -55,7 +58,8 @@ def survey_older_baseline(evaluator: Evaluator, rules: HostRules) -> None:
     }
     with evaluator.trial_of(BASELINE, replay=True) as again:
         survey_hosts(again, [task for task in workspace.all_tasks if task.id in chosen], evaluator)
-    evaluator.history.amend(BASELINE, network_closed=True)
+    hosts = {*filterfalse(rules.awaits_choice, known or ()), *hosts_tried(again.journal.runs.values())}
+    evaluator.history.amend(BASELINE, hosts=tuple(sorted(hosts)))
 
 
 def tell_of_open_network(config: Config, executor: Executor, services: Services) -> None:
@@ -73,9 +77,9 @@ def stop_in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) ->
     gathered, rules = evaluator.wanted_hosts, services.sandbox.hosts
     splits, repeats = evaluator.workspace.origin.splits, evaluator.config.eval.repeats
     for_a_version = sum(splits[split] for split in SEEN) * repeats
-    runs = f"evolver runs the app up to {for_a_version:,} times for each version"
+    runs = f"evolver runs the app {for_a_version:,} times for each version, more to check for noise"
     if splits["test"]:
-        runs += f" and {2 * splits['test'] * repeats:,} times for a certificate"
+        runs += f", and {2 * splits['test'] * repeats:,} times for a certificate"
     wanted = [*gathered.wanted.values(), *stop.wanted]
     likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
     advice = gathered.program and model_server_advice(gathered.program, gathered.wanted, evaluator.gateway)

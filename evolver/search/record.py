@@ -1,10 +1,11 @@
 """Finishes a version: its scores, its manifest, and last its record."""
 
 from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.wanted_hosts import hosts_tried
 from evolver.runtime.services import Services
 from evolver.search.decision import Decision
 from evolver.search.evidence import write_evidence
-from evolver.types.history import Version
+from evolver.types.history import BASELINE, Version
 from evolver.wording import counted, show_reason, show_row_score, show_verdict
 from evolver.workspace.stored import Conditions, Record
 
@@ -16,8 +17,9 @@ def record(
     history, name = evaluator.history, decision.row.version
     fields = write_evidence(decision, evaluator, services)
     digest = evaluator.load(name).program.digest
+    hosts = hosts_tried(evaluator.load(name).journal.runs.values()) if name == BASELINE else None
     finished = Record(
-        sequence=len(history.records), digest=digest, conditions=conditions, network_closed=True, **fields
+        sequence=len(history.records), digest=digest, conditions=conditions, hosts=hosts, **fields
     )
     if finished.row.verdict == "promoted":
         evaluator.forget(history.best.version)

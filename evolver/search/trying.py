@@ -133,6 +133,7 @@ class Tries:
                 output=evaluator.shown_output(draft, task),
                 expected=task.expected,
                 error=outcome.error if isinstance(outcome, Failed) else None,
+                refused_hosts=draft.journal.runs[task.id, 0].refused,
                 trace=str(folder),
             )
         both = [task for task in per_task if task in ours and task in theirs]

@@ -25,6 +25,7 @@ class TriedTask(Frozen):
     output: Json
     expected: Json = None
     error: str | None = None
+    refused_hosts: tuple[str, ...] = ()
     trace: str
     """The folder with its model calls and logs."""
 

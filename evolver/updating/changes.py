@@ -8,7 +8,7 @@ from typing import Any
 from evolver import state
 from evolver.config import Config
 from evolver.errors import InputError
-from evolver.flag_text import flag_of
+from evolver.flag_text import as_typed, flag_of
 from evolver.initialising.doubts import check_fields
 from evolver.initialising.drafting import DRAFT_CAVEAT
 from evolver.initialising.earlier_tasks import read_earlier_tasks
@@ -79,11 +79,17 @@ def _about_settings(workspace: Workspace, flags: Mapping[str, Any], changed: Seq
     warnings = []
     saved = read_settings(workspace.project)
     effective = overlaid(saved, flags)
-    if stale := [flag_of(name) for name, value in saved.items() if effective.get(name) != value]:
+    if stale := [
+        flag_of(name) for name, value in saved.items() if not _is_same(name, effective.get(name), value)
+    ]:
         warnings.append(f"{NAME} still has the old {' and '.join(stale)}. Change it there too, for CI.")
     if "split" in changed:
         warnings.append("The new split holds for new tasks. Those that the project has had keep theirs.")
     return warnings
+
+
+def _is_same(name: str, one: Any, other: Any) -> bool:
+    return one is not None and bool(as_typed(name, one) == as_typed(name, other))
 
 
 def _scorer_changed(workspace: Workspace, inputs: InitInputs, config: Config) -> bool:

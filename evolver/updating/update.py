@@ -8,7 +8,7 @@ from evolver import orchestrator, state
 from evolver.builds.store import prune
 from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import record_splits
-from evolver.options import RunOptions, rebased, to_settings
+from evolver.options import RunOptions, hosts_of, rebased, to_settings
 from evolver.project import start_project
 from evolver.reports.status import Status, read_status
 from evolver.search.controls import BrokenWorld
@@ -44,6 +44,8 @@ def update_project(
     workspace: Workspace, options: Mapping[str, Any], on_event: Listener, *, dry_run: bool
 ) -> Updated:
     run_options = {name: value for name, value in options.items() if name in RunOptions.__annotations__}
+    for name in hosts_of(workspace.config().run):  # The project keeps these.
+        run_options.pop(name, None)
     flags = {name: value for name, value in options.items() if name not in run_options}
     flags = rebased(flags, Path(), workspace.project)
     if dry_run:
@@ -99,7 +101,8 @@ def _take_in(history: History, changes: Changes, run_options: Mapping[str, Any],
             needed = project.evaluator.preparer.needed()
     except (InputError, BrokenWorld) as error:
         remove(staged.root)
-        raise type(error)(error.message, f"{error.hint}\nThe project is as it was.".strip()) from None
+        error.hint = f"{error.hint}\nThe project is as it was.".strip()
+        raise
     graft(history, staged, changes)
     if not history.workspace.pending():  # else their verdicts see to it
         prune(history.workspace, needed)

@@ -110,8 +110,8 @@ class Record(Frozen):
     """That its harness called. None where the gateway was not watching."""
     endpoints: tuple[str, ...] | None = None
     """The URL variables that were metered beside the providers'. Release 1.0 metered none, and kept none."""
-    network_closed: bool = False
-    """It has run with only the allowed hosts. Up to release 1.1 the network was open."""
+    hosts: tuple[str, ...] | None = None
+    """That the baseline's runs reached or were meant to go without. None if it ran with the network open."""
     pooled: bool = False
     """Its scorer's `combined_score` was not a mean of task scores."""
     noisy: bool = False

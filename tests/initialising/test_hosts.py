@@ -73,7 +73,7 @@ def test_init_names_all_hosts_at_once_and_sends_nothing_until_told(app, crm, mai
     for service in (crm, mail):
         assert f"{service.host}  app.py, line 4: return urllib.request.urlopen(" in said
         assert f"--allow-host {service.host}" in said
-    assert "up to 6 times for each version" in said and "a model will rewrite" in said and "test copy" in said
+    assert "6 times for each version" in said and "a model will rewrite" in said and "test copy" in said
 
     project.run(*INIT, *flags, "--allow-host", crm.host, "--block-host", mail.host)
     assert (crm.connections >= 5, mail.connections) == (True, 0)
@@ -114,6 +114,21 @@ def test_a_candidate_is_refused_another_host_and_its_trace_says_why(app, crm, ma
     submit(project, 'call("MAIL_URL"); call("CRM_URL")', "--allow-host", mail.host)
     assert mail.connections and crm.connections > before
     assert stored_hosts(project) == ([crm.host], [])
+
+
+def test_update_keeps_its_hosts_and_one_that_is_taken_back_is_asked_for_again(app, crm, mail):
+    project = app('call("CRM_URL")')
+    project.run(*INIT, "--allow-host", crm.host, "--save")
+    (project.folder / "app.py").write_text(APP.format(body='call("CRM_URL"); call("MAIL_URL")', right=5))
+    assert f"evolver refused its connection to {mail.host}" in project.run("try").stdout
+    assert f"--allow-host {mail.host}" in project.run("update", code=2).stderr
+    project.run("update", "--block-host", mail.host)
+    assert (stored_hosts(project), mail.connections) == (([crm.host], [mail.host]), 0)
+
+    settings = project.folder / "evolver.toml"
+    settings.write_text(settings.read_text().replace(f'"{crm.host}"', '"other.test"'))
+    assert "still has the old" not in project.run("update").stderr
+    assert f"--allow-host {crm.host}" in project.run("try", code=2).stderr
 
 
 @needs_linux
@@ -162,7 +177,7 @@ def test_a_project_from_when_the_network_was_open_stops_once(app, crm, mail):
     project.run(*INIT, "--allow-host", "*")
     for file, (section, key) in {
         project.root / "config.json": ("run", "allow_hosts"),
-        project.root / "private/records/baseline.json": (None, "network_closed"),
+        project.root / "private/records/baseline.json": (None, "hosts"),
     }.items():
         stored = json.loads(file.read_text())
         del stored.get(section, stored)[key]

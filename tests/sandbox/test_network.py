@@ -308,7 +308,7 @@ def test_behind_a_proxy_the_destination_is_checked(tmp_path, either_way):
 
 
 WITH_NAMES = """
-import json, os, pathlib, sys
+import itertools, json, os, pathlib, sys
 from tests.support.harnesses import Bench
 from tests.support.services import NameServer, Service
 body = '''
@@ -323,8 +323,10 @@ body = '''
         answer("")
 '''
 names = dict.fromkeys(["a.shop.test", "mail.shop.test", "crm.test", "x.test"], "127.0.0.2")
+pool = (f"127.0.1.{number}" for number in itertools.cycle(range(1, 251)))
+names |= dict.fromkeys(["pool.shop.test", "pool.test"], lambda: next(pool))
 NameServer(names)
-service = Service("127.0.0.2")
+service = Service("0.0.0.0")
 with Bench(pathlib.Path(sys.argv[1]), allow=["*.shop.test", "crm.test"], block=["mail.shop.test"]) as bench:
     for way in ("python", "curl -s", "curl -s4"):
         runs = {name: bench.run(body, [way, f"http://{name}:{service.port}"]) for name in names}
@@ -336,7 +338,7 @@ with Bench(pathlib.Path(sys.argv[1]), allow=["*.shop.test", "crm.test"], block=[
 
 @slow
 @needs_linux
-def test_hosts_go_by_name_though_they_share_an_address(tmp_path):
+def test_hosts_go_by_name_though_they_share_an_address_or_change_it(tmp_path):
     (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\n")
     apart = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c"]
     set_up = f"PATH=$PATH:/sbin ip link set lo up && mount --bind {tmp_path}/resolv.conf /etc/resolv.conf"
@@ -345,6 +347,7 @@ def test_hosts_go_by_name_though_they_share_an_address(tmp_path):
     line = f"{set_up} && {shlex.join([sys.executable, '-c', WITH_NAMES, str(tmp_path)])}"
     ran = subprocess.run([*apart, line], cwd=needs.ROOT, capture_output=True, text=True)
     answers = {"a.shop.test": "ok", "mail.shop.test": "", "crm.test": "ok", "x.test": ""}
+    answers |= {"pool.shop.test": "ok", "pool.test": ""}
     expected = {name: [answer, [name]] for name, answer in answers.items()}
     assert list(map(json.loads, ran.stdout.splitlines())) == [expected] * 3, ran.stderr
 

@@ -46,7 +46,7 @@ class Service(socketserver.ThreadingTCPServer):
 
 
 class NameServer(socketserver.UDPServer):
-    """Answers questions for IPv4 addresses from `names`, on port 53 of a network namespace."""
+    """Answers questions for IPv4 addresses on port 53. A value of `names` may be a function."""
 
     def __init__(self, names):
         super().__init__(("127.0.0.1", 53), None)
@@ -61,6 +61,8 @@ class NameServer(socketserver.UDPServer):
             labels.append(rest[1 : 1 + rest[0]].decode())
             rest = rest[1 + rest[0] :]
         address = self.names.get(".".join(labels))
+        if callable(address):
+            address = address()
         answer = b""
         if address and packet[end - 4 : end - 2] == b"\0\1":
             answer = b"\xc0\x0c\0\1\0\1\0\0\0\x3c\0\4" + socket.inet_aton(address)

@@ -1,5 +1,6 @@
 """Finds the names behind an address, since the kernel sees only numbers."""
 
+import ipaddress
 import re
 import socket
 import time
@@ -16,19 +17,37 @@ class Resolver:
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, frozenset[str]]] = {}
+        self._rotating: set[str] = set()
 
     def names_of(self, address: str, names: Iterable[str]) -> list[str]:
         """Returns those of the names that lead to the address."""
         return [name for name in names if address in self._addresses(name, address)]
 
+    def may_have_given(self, name: str, address: str) -> bool:
+        """Whether the name gets other addresses from lookup to lookup, of the same kind as this one."""
+        first, second = _look_up(name), _look_up(name)
+        if first and second and first != second:
+            self._rotating.add(name)
+        return name in self._rotating and _kind(address) in map(_kind, first | second)
+
     def _addresses(self, name: str, wanted: str) -> frozenset[str]:
         asked_at, addresses = self._known.get(name, (-_FRESH_SEC, frozenset()))
         if wanted in addresses or time.monotonic() - asked_at < _FRESH_SEC:
             return addresses
-        with suppress(OSError, ValueError):
-            addresses |= {str(entry[4][0]) for entry in socket.getaddrinfo(name, None)}
+        addresses |= _look_up(name)
         self._known[name] = time.monotonic(), addresses
         return addresses
+
+
+def _look_up(name: str) -> set[str]:
+    with suppress(OSError, ValueError):
+        return {str(entry[4][0]) for entry in socket.getaddrinfo(name, None)}
+    return set()
+
+
+def _kind(address: str) -> tuple[bool, bool, bool]:
+    number = ipaddress.ip_address(address)
+    return number.is_global, number.is_loopback, number.is_link_local
 
 
 def names_in_hosts_file(address: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Decides on one run's connections, and remembers them."""
 
-import ipaddress
 import socket
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +20,7 @@ from evolver.types.hosts import Connections, RefusedConnection
 
 MAX_HOSTS = 200
 _MAX_LOG_BYTES = 1 << 20
-_MOST_NAMES = 20
+_MOST_NAMES, _MOST_ROTATING = 20, 3
 
 _Place = tuple[str, str]
 """A host and a port. A Unix socket has no port."""
@@ -174,8 +173,9 @@ class Watch:
             if verdict in verdicts:
                 return verdicts[verdict], verdict == "allow"
         by_number = self._rules.verdict(host, port)
-        if by_number or not names or plain_host(host) == "localhost":
-            return host, by_number == "allow"
+        # /etc/hosts has many names for this machine, so only one that the run asked for is its name.
+        if by_number or not names or (plain_host(host) == "localhost" and names[0] not in self._names):
+            return "localhost" if host == "::1" else host, by_number == "allow"
         return names[0], False
 
     def _names_of(self, number: str, port: str) -> list[str]:
@@ -184,13 +184,17 @@ class Watch:
             read_from(self._log, max(0, self._log_read - _MAX_LOG_BYTES // 2), _MAX_LOG_BYTES) or b""
         )
         told = [name.lower() for found, name, *_ in reversed(log["name"]) if found == number]
-        # A large service gives each lookup other addresses, so a hook's word has to do for a public one.
-        if told and ipaddress.ip_address(number).is_global:
+        # A large service gives each lookup other addresses, so a hook's word has to do for another machine.
+        if told and not is_this_machine(number):
             return told
         with self._lock:
             asked = [*told, *reversed(self._names)]
         if names := self._resolver.names_of(number, list(dict.fromkeys(asked))[:_MOST_NAMES]):
             return names
+        # The answers to the run's own questions cannot be seen, so the latest such name is taken to be meant.
+        for name in asked[:_MOST_ROTATING] if plain_host(number) != "localhost" else ():
+            if self._resolver.may_have_given(name, number):
+                return [name]
         ruled = [name for name in self._rules.names(port) if not is_number(name) and name != "localhost"]
         listed = [name for name in names_in_hosts_file(number) if plain_host(name) != "localhost"]
         return [*listed, *self._resolver.names_of(number, ruled)]
