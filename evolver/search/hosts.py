@@ -82,5 +82,7 @@ def stop_in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) ->
         runs += f", and {2 * splits['test'] * repeats:,} times for a certificate"
     wanted = [*gathered.wanted.values(), *stop.wanted]
     likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
-    advice = gathered.program and model_server_advice(gathered.program, gathered.wanted, evaluator.gateway)
+    advice = None
+    if gathered.program:
+        advice = model_server_advice(gathered.program, gathered.wanted, evaluator.gateway)
     return HostsWanted(wanted, likely, runs, services.mask.text, advice)
