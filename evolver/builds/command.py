@@ -16,7 +16,7 @@ from evolver.gateway.refusals import refusal_error
 from evolver.gateway.snapshots import NAME_FIELDS
 from evolver.sandbox.addresses import canonical, canonical_addresses
 from evolver.sandbox.box import Command, Finished, Sandbox
-from evolver.sandbox.network.wanted import Source
+from evolver.sandbox.network.wanted import UserCode
 from evolver.secrets import Mask
 from evolver.types.calls import Metering, Usage
 from evolver.types.history import BASELINE, Build
@@ -62,7 +62,7 @@ class BuildCommand:
                 metering = ticket.close()
             connections = finished.connections
             if name == BASELINE:
-                Source("the build", program.folder, program.files, self.sandbox.env).stop_for(connections)
+                UserCode("the build", program.folder, program.files, self.sandbox.env).stop_for(connections)
             hosts = None
             if self.sandbox.network.kernel_asks:  # A build may well start curl or git, which no hook sees.
                 hosts = connections.hosts

@@ -18,7 +18,7 @@ from evolver.config import (
 )
 from evolver.errors import InputError
 from evolver.sandbox.box import Command, Finished, Sandbox
-from evolver.sandbox.network.wanted import Source
+from evolver.sandbox.network.wanted import UserCode
 from evolver.types.history import CheckResult, PerTask
 from evolver.types.runs import Program
 from evolver.wording import ends_of, listed
@@ -106,7 +106,7 @@ class Checks:
 
     def _stop_for_hosts(self, name: str, finished: Finished, program: Program, baseline: Program) -> None:
         if program.digest == baseline.digest:
-            source = Source(f"the check {name}", program.folder, program.files, self._sandbox.env)
+            source = UserCode(f"the check {name}", program.folder, program.files, self._sandbox.env)
             source.stop_for(finished.connections)
 
     @contextmanager

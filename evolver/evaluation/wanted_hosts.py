@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from evolver.evaluation.loaded import LoadedVersion
-from evolver.sandbox.network.wanted import HostsWanted, Source, WantedHost
+from evolver.sandbox.network.wanted import HostsWanted, UserCode, WantedHost
 from evolver.sandbox.network.watch import MAX_HOSTS
 from evolver.types.history import BASELINE
 from evolver.types.runs import Execution, Program
@@ -33,7 +33,7 @@ class WantedHosts:
         if not ran.connections.wanted or version.name not in self.users_own:
             return
         self.program = program = version.program
-        source = Source("the harness", program.folder, program.files, self._environ)
+        source = UserCode("the harness", program.folder, program.files, self._environ)
         self.tasks.add(task)
         for refused in ran.connections.wanted:
             if refused.host not in self.wanted:

@@ -83,7 +83,7 @@ def refusal_log(refused: Sequence[RefusedConnection]) -> bytes:
     return "".join(lines).encode(errors="replace")
 
 
-class Source:
+class UserCode:
     """The files of some of the user's code, and the variables that it runs with."""
 
     def __init__(self, who: str, folder: Path, files: Sequence[str], env: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from evolver.errors import InputError, OutsideError
 from evolver.gateway.gateway import Gateway
 from evolver.sandbox.box import Command, Sandbox
 from evolver.sandbox.files import read_plain
-from evolver.sandbox.network.wanted import Source
+from evolver.sandbox.network.wanted import UserCode
 from evolver.scoring.script.output import ScriptFailure, ScriptScores, parse_scores
 from evolver.types.attachments import Attachments
 from evolver.types.base import Json
@@ -90,7 +90,7 @@ class EvalScript:
             metering = ticket.close()
         if finished.connections.wanted:
             files = [name for name, _ in walk(self.folder, lambda name: name == "tasks")]
-            Source("the scorer", self.folder, files, self.sandbox.env).stop_for(finished.connections)
+            UserCode("the scorer", self.folder, files, self.sandbox.env).stop_for(finished.connections)
         if metering.refusal:
             raise ScriptRefused(metering.refusal)
         if metering.declined:
