@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from evolver.gateway.gateway import Gateway
-from evolver.gateway.model_hosts import is_model_host
+from evolver.gateway.providers import is_model_host
 from evolver.sandbox.addresses import canonical, canonical_addresses
 from evolver.state import History
 from evolver.types.calls import Usage

@@ -6,7 +6,7 @@ import time
 import aiohttp
 
 from evolver.gateway import dialects, network
-from evolver.gateway.caller import MAX_BODY_BYTES, Caller
+from evolver.gateway.context import MAX_BODY_BYTES, Caller
 from evolver.gateway.documents import Object, as_object, objects_of, parse
 from evolver.gateway.endpoints import endpoint_keys
 from evolver.gateway.faults import ProviderFault, error_in, fault_of_error, fault_of_status

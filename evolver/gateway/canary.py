@@ -25,15 +25,15 @@ def can_repeat(call: ApiCall) -> bool:
 
 async def canary_answered(context: Context, sender: Sender, since: float) -> bool:
     """Calls that fail together share one. It is charged, but stays out of the run's record."""
-    evidence = context.evidence
-    async with evidence.canary_turn:
-        if (shared := evidence.canary_since(since)) is not None:
+    blame = context.blame
+    async with blame.canary_turn:
+        if (shared := blame.canary_since(since)) is not None:
             return shared
-        for call in _canaries(context.call, evidence.smallest):
+        for call in _canaries(context.call, blame.smallest):
             own = replace(context, call=call)
             attempt = await sender.send_aside(own, await admit(own))
             answered = attempt.succeeded or was_cut(attempt)
-            evidence.canary_ended(attempt.sent_at, answered=answered)
+            blame.canary_ended(attempt.sent_at, answered=answered)
             if answered or attempt.fault:
                 return answered
         return False

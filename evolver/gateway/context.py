@@ -1,16 +1,17 @@
-"""What the steps of a call share: with each other, and with all other calls."""
+"""What the steps of a call share: with its caller, with each other, and with all other calls."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import aiohttp
+from aiohttp import web
 
 from evolver.config import Price
+from evolver.gateway.blame import Blame
 from evolver.gateway.budget import Budget
-from evolver.gateway.caller import Caller
 from evolver.gateway.endpoints import AZURE
-from evolver.gateway.evidence import Evidence
 from evolver.gateway.faults import ProviderFault
 from evolver.gateway.outages import ProviderHealth
 from evolver.gateway.prices import Tariff, Tokens
@@ -23,6 +24,54 @@ from evolver.types.calls import Refusal, RefusalKind
 
 _STATUS = {"model": 403, "price": 402, "budget": 402, "provider": 424}
 """No SDK retries these, so none multiplies the gateway's own tries."""
+MAX_BODY_BYTES = 64 * 2**20
+"""Of a request, and of a reply."""
+
+
+class Caller:
+    """A caller that hangs up raises nothing: its call is still finished and counted."""
+
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request = request
+        self._missed_stream = False
+        self.stream: web.StreamResponse | None = None
+        """Set once part of a reply has gone out, after which the call cannot be tried again."""
+
+    @property
+    def missed_reply(self) -> bool:
+        """Whether it hung up before the reply began."""
+        return self._gone if self.stream is None else self._missed_stream
+
+    @property
+    def _gone(self) -> bool:
+        transport = self._request.transport
+        return transport is None or transport.is_closing()
+
+    async def send(self, status: int, headers: Mapping[str, str], events: bytes) -> None:
+        with suppress(ConnectionError):
+            if self.stream is None:
+                self._missed_stream = self._gone
+                self.stream = web.StreamResponse(status=status, headers=headers)
+                if transport := self._request.transport:
+                    # A caller that stops reading must not keep its reservation and its turn.
+                    transport.set_write_buffer_limits(high=2 * MAX_BODY_BYTES)
+                await self.stream.prepare(self._request)
+            if not self._gone:
+                await self.stream.write(events)
+
+    def hang_up(self) -> web.StreamResponse:
+        if transport := self._request.transport:
+            transport.close()
+        return web.Response() if self.stream is None else self.stream
+
+    def refuse(self, status: int, code: str, message: str) -> web.StreamResponse:
+        """An error in a form that all three providers' SDKs read, and none of them retries."""
+        if self.stream is not None:
+            return self.hang_up()
+        error = {"type": code, "code": status, "status": code.upper(), "message": f"evolver: {message}"}
+        return web.json_response(
+            {"type": "error", "error": error}, status=status, headers={"x-should-retry": "false"}
+        )
 
 
 class CallRefused(Exception):
@@ -66,7 +115,7 @@ class GatewayState:
     )
     """By upstream URL and model."""
     stream_was_cut: bool = False
-    evidence: defaultdict[tuple[object, ...], Evidence] = field(default_factory=lambda: defaultdict(Evidence))
+    blame: defaultdict[tuple[object, ...], Blame] = field(default_factory=lambda: defaultdict(Blame))
 
 
 @dataclass(frozen=True)
@@ -81,9 +130,9 @@ class Context:
     started_at: str
 
     @property
-    def evidence(self) -> Evidence:
+    def blame(self) -> Blame:
         """One model can be down, and one key or route be barred, while others work."""
-        return self.shared.evidence[self.upstream.url, self.upstream.keys, self.call.path, self.call.models]
+        return self.shared.blame[self.upstream.url, self.upstream.keys, self.call.path, self.call.models]
 
     @property
     def is_deployment(self) -> bool:

@@ -24,7 +24,7 @@ class Forwarding:
         self._context = context
         self._admitted = admitted
         self._health = context.shared.health[context.upstream.url]
-        self._evidence = context.evidence
+        self._blame = context.blame
         self._sender = Sender(context)
         self._limit = added_limit(context, admitted)
         self._failures = 0
@@ -42,7 +42,7 @@ class Forwarding:
                 self._note_answer(attempt)
                 break
             elif self._caller_waits_it_out(attempt.fault):
-                self._evidence.failed(self._request)
+                self._blame.failed(self._request)
                 await attempt.pass_on()
                 break
             elif await self._is_own_fault(attempt, attempt.fault):
@@ -72,7 +72,7 @@ class Forwarding:
         """A stream is held back if it has failed before, or is a judge's, which gets no second run."""
         if self._context.ticket.policy.role == "judge":
             return True
-        return self._evidence.has_suspects and self._evidence.is_suspect(self._request)
+        return self._blame.has_suspects and self._blame.is_suspect(self._request)
 
     def _caller_waits_it_out(self, fault: ProviderFault) -> bool:
         """An agent asks again after a rate limit in mid-stream, and its work so far is paid for."""
@@ -100,25 +100,25 @@ class Forwarding:
     def _note_answer(self, attempt: Attempt) -> None:
         if not attempt.succeeded:
             return
-        call, evidence = self._context.call, self._evidence
-        evidence.answered(attempt.sent_at)
-        if evidence.has_suspects:
-            evidence.recovered(self._request)
+        call, blame = self._context.call, self._blame
+        blame.answered(attempt.sent_at)
+        if blame.has_suspects:
+            blame.recovered(self._request)
         size = len(call.data) + len(attempt.data)
-        if evidence.is_smallest(size) and can_repeat(call):
-            evidence.keep_smallest(call, size)
+        if blame.is_smallest(size) and can_repeat(call):
+            blame.keep_smallest(call, size)
 
     async def _is_own_fault(self, attempt: Attempt, fault: ProviderFault) -> bool:
         """False once it is time for another try. Raises if the provider or the key is to blame."""
         self._failures += 1
-        self._evidence.failed(self._request)
+        self._blame.failed(self._request)
         can_retry = self._context.caller.stream is None
         if can_retry and fault.suspicion:
-            due = self._evidence.wants_control(self._request, fault.suspicion)
+            due = self._blame.wants_control(self._request, fault.suspicion)
             if due or self._health.is_out_of_patience():
                 if await self._sender.wait(self._control(), since=attempt.sent_at):
-                    return self._evidence.convicts(self._request, fault.suspicion, attempt.sent_at)
-                self._evidence.control_failed(self._request)
+                    return self._blame.convicts(self._request, fault.suspicion, attempt.sent_at)
+                self._blame.control_failed(self._request)
         delay = self._health.failed(fault, self._failures) if fault.passing else None
         if delay is None or not can_retry:
             raise self._sender.refusal(fault)
@@ -129,7 +129,7 @@ class Forwarding:
         """Whether the provider answers another request that is sent from now on."""
         since = time.monotonic()
         await asyncio.sleep(outages.backoff(min(self._failures, _LONGEST_CONTROL_WAIT)))
-        if self._evidence.others_answered(self._request, since):
+        if self._blame.others_answered(self._request, since):
             return True
         return await canary_answered(self._context, self._sender, since)
 

@@ -14,8 +14,7 @@ from aiohttp import web
 
 from evolver.config import Price
 from evolver.gateway.budget import Budget
-from evolver.gateway.caller import MAX_BODY_BYTES, Caller
-from evolver.gateway.context import CallRefused, Context, GatewayState
+from evolver.gateway.context import MAX_BODY_BYTES, Caller, CallRefused, Context, GatewayState
 from evolver.gateway.endpoints import Endpoint
 from evolver.gateway.exchange import exchange
 from evolver.gateway.providers import KEY_HEADERS, Upstream

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 from evolver.config import Config, RunConfig
 from evolver.gateway.endpoints import find_endpoints
-from evolver.gateway.model_hosts import MODEL_HOSTS
-from evolver.gateway.providers import PROVIDERS, find_upstreams
+from evolver.gateway.providers import MODEL_HOSTS, PROVIDERS, find_upstreams
 from evolver.options import hosts_of, with_hosts_of
 from evolver.sandbox.addresses import address_of_url
 from evolver.sandbox.network.rules import HostRules, covers

@@ -1,12 +1,16 @@
-"""Evolver's end of a keeper server: hands out keepers, and takes them back for the next process."""
+"""Starts the servers of `guest/`, hands out their keepers, and takes those back for the next process."""
 
 import socket
+import subprocess
+import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from evolver.errors import OutsideError
 from evolver.sandbox.guest import wire
+from evolver.sandbox.installs import GUEST
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,21 @@ class Keepers:
             self._control.close()
             while self._idle:
                 self._idle.pop().channel.close()
+
+
+def start_server(
+    module: str, *args: str, env: Mapping[str, str] | None = None, stdout: int = subprocess.DEVNULL
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Gives the process, and the socket that it takes its messages from."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        server = subprocess.Popen(
+            [sys.executable, "-I", "-S", GUEST / "boot.py", module, *args],
+            cwd="/",
+            env=env,
+            stdin=theirs.fileno(),
+            stdout=stdout,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for evolver, which then ends things in order.
+        )
+    return server, ours

@@ -9,12 +9,11 @@ from contextlib import suppress
 
 from evolver.sandbox.command import Closed
 from evolver.sandbox.guest import wire
-from evolver.sandbox.keepers import Keepers, ServerGone
+from evolver.sandbox.keepers import Keepers, ServerGone, start_server
 from evolver.sandbox.network.proxy import users_proxies
 from evolver.sandbox.network.rules import HostRules
 from evolver.sandbox.network.watch import Network
 from evolver.sandbox.process import ProcessSpec
-from evolver.sandbox.servers import start_server
 from evolver.sandbox.supervisor import Supervisor, can_supervise
 from evolver.sandbox.watcher import Watcher
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from evolver.sandbox.guest import wire
 from evolver.sandbox.guest.folders import remove
 from evolver.sandbox.guest.namespaces import SHARED_MEMORY
+from evolver.sandbox.keepers import start_server
 from evolver.sandbox.landlock import Access, within
-from evolver.sandbox.servers import start_server
 
 _SEMAPHORE_BYTES = 32
 

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import uuid
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TypeAlias
 
 from evolver.errors import InputError
 from evolver.suites.assertion_kinds import AssertionResult
 from evolver.suites.loading import Suite
-from evolver.suites.reference import expected_calls, made_calls, metrics, wire_form
-from evolver.suites.report import CellReport, Graded, GradingReport, Repetition, SuiteReport
+from evolver.suites.report import CellReport, Graded, GradingReport, Reference, Repetition, SuiteReport
 from evolver.suites.transcript import transcript_of
 from evolver.suites.view import View
 from evolver.types.base import Json
@@ -23,6 +26,8 @@ _PAIRED = {
     "recall": "TrajectoryRecallInstance",
 }
 _MESSAGES = {**_PAIRED, "singleToolUse": "TrajectorySingleToolUseInstance"}
+ComparableCall: TypeAlias = tuple[str, str]
+"""A tool's name and its input as JSON, spelt so that equal inputs are equal text."""
 
 
 def build_envelope(
@@ -176,3 +181,46 @@ def _dataset_row(cell: Json, run: Json) -> Json:
         failure=run["failure"],
         humanRatings=cell.get("humanRatings"),
     )
+
+
+def expected_calls(reference: Reference) -> list[ComparableCall]:
+    return [_call(step.tool_name, step.tool_input, reference) for step in reference.steps]
+
+
+def made_calls(view: View, reference: Reference) -> list[ComparableCall]:
+    return [_call(call.name, call.args, reference) for call in view.tool_calls]
+
+
+def metrics(made: Sequence[ComparableCall], expected: Sequence[ComparableCall]) -> dict[str, float]:
+    """`expected` has at least one call."""
+    shared = (Counter(made) & Counter(expected)).total()
+    rest = iter(made)
+    return {
+        "trajectoryExactMatch": int(made == expected),
+        "trajectoryInOrderMatch": int(all(call in rest for call in expected)),
+        "trajectoryAnyOrderMatch": int(Counter(made) == Counter(expected)),
+        "trajectoryPrecision": shared / len(made) if made else 0,
+        "trajectoryRecall": shared / len(expected),
+        "trajectorySingleToolUse": int(len(made) == 1 and made == expected),
+    }
+
+
+def wire_form(calls: Iterable[ComparableCall]) -> Json:
+    """Vertex AI's `Trajectory` message."""
+    return {"toolCalls": [{"toolName": name, "toolInput": text} for name, text in calls]}
+
+
+def _call(name: str, given: Json, reference: Reference) -> ComparableCall:
+    if reference.tool_name_mode == "bare":
+        name = name.rpartition("__")[2]
+    if given is None:
+        given = {}
+    text = given if isinstance(given, str) else json.dumps(given)
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text, parse_float=_number)
+        text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return name, text
+
+
+def _number(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() else float(text)

@@ -10,11 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from evolver.config import HarnessConfig
-from evolver.executors.process.modes import FileModes
 from evolver.executors.process.result import BadResult, read_output, read_startup_ms, read_traces
-from evolver.executors.process.serving import ServingJob
-from evolver.executors.process.slot import Slot
+from evolver.executors.process.slot import ServingJob, Slot
 from evolver.executors.process.staging import StagedVersion
+from evolver.executors.process.trees import FileModes
 from evolver.executors.process.writable import with_advice
 from evolver.sandbox.box import Finished, Process, Sandbox
 from evolver.sandbox.guest.folders import remove

@@ -4,14 +4,14 @@ import json
 import os
 import stat
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evolver.executors.process.staging import StagedVersion
 from evolver.executors.process.trees import lay_over
 from evolver.executors.process.writable import WritableCopies
-from evolver.sandbox.box import Sandbox
+from evolver.sandbox.box import Process, Sandbox
 from evolver.sandbox.guest.folders import remove
 from evolver.sandbox.guest.namespaces import SHARED_MEMORY
 from evolver.sandbox.landlock import Access
@@ -172,3 +172,11 @@ def _mark(folder: str) -> _Mark | None:
     except OSError:
         return None
     return status.st_ino, status.st_mode, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingJob(Job):
+    stdin: int
+    """A socket on which it gets its tasks. It stays the caller's."""
+    on_start: Callable[[Process, Slot], None]
+    """What this adds to `Process.done` runs before the slot goes to another job."""

@@ -1,9 +1,10 @@
-"""Copies folders that a confined process has made or may see. No link is followed, on either side."""
+"""Copies folders that a confined process has made or may see, and puts back modes. It follows no link."""
 
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from evolver.sandbox.guest.folders import remove
@@ -42,3 +43,17 @@ def lay_over(
 
 def is_real_folder(path: Path | str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
+
+
+class FileModes:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        """Outer folders must come first."""
+        modes = {str(path): path.lstat().st_mode for path in paths}
+        self._modes = {path: mode for path, mode in modes.items() if not stat.S_ISLNK(mode)}
+
+    def restore(self) -> None:
+        for path, mode in self._modes.items():
+            with suppress(FileNotFoundError):
+                now = os.lstat(path).st_mode
+                if now != mode and stat.S_IFMT(now) == stat.S_IFMT(mode):
+                    os.chmod(path, stat.S_IMODE(mode))

@@ -4,26 +4,74 @@ To the executor that starts it, a worker is one long job. So it is staged, confi
 """
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from evolver.executors.process.result import BadResult, parse_output
-from evolver.executors.process.serving import ServingJob
-from evolver.executors.process.slot import Slot
+from evolver.executors.process.result import BadResult, parse_output, read_traces
+from evolver.executors.process.slot import ServingJob, Slot
 from evolver.executors.resident.channel import WorkerChannel, WorkerEnded, WorkerUsage
-from evolver.executors.resident.task_files import TaskFiles
 from evolver.gateway.gateway import Gateway, Ticket
 from evolver.gateway.ticket import new_token
 from evolver.sandbox.box import Process
+from evolver.sandbox.guest.folders import remove
+from evolver.types.base import Json
 from evolver.types.calls import Metering
+from evolver.types.hosts import Connections
 from evolver.types.runs import Execution, Job, Loading
 
 _LOADING_REPLAY_KEY = "loading"
 """One for all workers and versions, so that a request which each makes as it loads is paid once."""
+
+
+class TaskFiles:
+    """Thread-safe."""
+
+    def __init__(self, slot: Slot) -> None:
+        self._slot: Slot | None = slot
+        self._lock = threading.Lock()
+        self._traces: dict[str, bytes] = {}
+        self._of_loading = Connections()
+
+    def loaded(self) -> None:
+        """What the loading contacted counts for every task, as it would without a resident worker."""
+        with self._lock:
+            self._empty_slot()
+            if self._slot:
+                self._of_loading = self._slot.watch.take()
+
+    def hand_over(self, job: Job) -> Json:
+        """Its task, with the paths of its files."""
+        with self._lock:
+            return self._slot.with_files(job) if self._slot else job.task
+
+    def take(self) -> tuple[dict[str, bytes], Connections]:
+        """Returns the traces and connections since the last time."""
+        with self._lock:
+            self._empty_slot()
+            traces, self._traces = self._traces, {}
+            connections = self._slot.watch.take() if self._slot else Connections()
+        return traces, connections.plus(self._of_loading)
+
+    def leave_slot(self) -> None:
+        """The process has ended, and its slot may go to a worker of another split."""
+        with self._lock:
+            self._empty_slot()
+            self._slot = None
+
+    def _empty_slot(self) -> None:
+        slot = self._slot
+        if slot is None:
+            return
+        if not slot.untouched(slot.traces):
+            self._traces |= read_traces(slot.traces)
+            remove(slot.traces)
+            with suppress(OSError):  # The harness has locked its folder, or made this one again.
+                os.mkdir(slot.traces)
 
 
 @dataclass(frozen=True)

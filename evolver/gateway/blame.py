@@ -26,7 +26,7 @@ class _Suspect:
     controlled_at: float = -math.inf
 
 
-class Evidence:
+class Blame:
     """For one upstream, key, route and model. Requests go by their digests. Lives on the event loop."""
 
     def __init__(self) -> None:
