@@ -24,14 +24,14 @@ def table(won, lost, tied):
 
 
 @pytest.mark.slow
-def test_scipy_is_not_loaded_for_right_or_wrong_scores():
+def test_mpmath_is_not_loaded_for_right_or_wrong_scores():
     code = """
 import sys
 from evolver.selection import certificate, intervals
 certificate.prove_gain([1, 1, 0], [0, 1, 0], 1, clusters="abc")
 certificate.provable_sentence(20, [0, 1, 0])
 intervals.mean_interval([0, 1, 0])
-sys.exit("scipy" in sys.modules)
+sys.exit("mpmath" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
@@ -41,8 +41,8 @@ def test_quantiles_and_intervals_agree_with_scipy():
     from scipy import stats
 
     for degrees in (1, 2, 3, 4, 19, 59, 200, 201, 50_000):
-        for level in (0.8, 0.975, 0.99999):
-            assert t_quantile(level, degrees) == pytest.approx(stats.t.ppf(level, degrees), rel=1e-6)
+        for level in (0.6, 0.8, 0.975, 0.99999):
+            assert t_quantile(level, degrees) == pytest.approx(stats.t.ppf(level, degrees), rel=1e-10)
     for successes, n in ((0, 5), (5, 5), (7, 20), (1, 1000)):
         ours, theirs = (
             rate_interval(successes, n),
