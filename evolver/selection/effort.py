@@ -36,7 +36,7 @@ class RaceRule:
 
 
 def race_rule(evaluation_usd: float, proposal_usd: float, *, noisy: bool) -> RaceRule:
-    """`evaluation_usd` pays for one version on all search and validation tasks."""
+    """Chooses how to race. `evaluation_usd` pays for one version on all search and validation tasks."""
     if not proposal_usd:
         return RaceRule(STRICT_BAR, second_run=False)
     if evaluation_usd < proposal_usd:
@@ -51,9 +51,9 @@ def noise_checks(evaluation_usd: float, search_tasks: int) -> list[int]:
 
 
 def certificate_repeats(usd: float, seconds: float, *, noisy: bool) -> int:
-    """`usd` and `seconds` are for both versions on each test task once.
+    """Returns how often to run each test task. The further runs may cost as much as one proposal.
 
-    The further runs may cost as much as one proposal, in money and in time.
+    `usd` and `seconds` are for both versions on each test task once.
     """
     repeats = MOST_REPEATS if noisy else 1
     while (repeats - 1) * usd > USUAL_PROPOSAL_USD or (repeats - 1) * seconds > _REPEATS_SECONDS:
@@ -62,7 +62,7 @@ def certificate_repeats(usd: float, seconds: float, *, noisy: bool) -> int:
 
 
 def try_allowance(search_runs: int, run_usd: float) -> int:
-    """For one proposer's `evolver try`: the search tasks twice, for at most half a proposal's price."""
+    """Returns one proposer's runs of `evolver try`: the search tasks twice, for at most half a proposal."""
     runs = min(2 * search_runs, _MOST_TRY_RUNS)
     if runs * run_usd <= USUAL_PROPOSAL_USD / 2:
         return runs
@@ -70,7 +70,7 @@ def try_allowance(search_runs: int, run_usd: float) -> int:
 
 
 def saving_bar(rule: RaceRule, saving: Delta) -> float:
-    """For a race for a saving, by what the candidate has saved so far.
+    """Returns the bar of a race for a saving, by what the candidate has saved so far.
 
     One that takes more is dropped whatever it scores. One that saves much runs all tasks, which are cheap
     then, so that a later proposal can mend what it lost.

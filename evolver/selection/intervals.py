@@ -1,4 +1,4 @@
-"""Confidence intervals for a paired difference, a mean and a rate."""
+"""Confidence intervals for a paired difference and a mean, and the jackknife for a score that is no mean."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -7,8 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from evolver.selection.quantiles import normal_quantile, t_quantile
-from evolver.selection.rates import rate_interval
+from evolver.selection.noise import normal_quantile, rate_interval, t_quantile
 from evolver.types.history import Delta
 
 Values: TypeAlias = NDArray[np.float64]
@@ -20,12 +19,24 @@ Clusters: TypeAlias = Sequence[Hashable] | None
 _FAR_TAIL = 0.02
 """Below this alpha, as at later looks, the normal quantile is too lenient for a few dozen tasks."""
 
+GROUPS = 20
+"""Of a jackknife. Each costs one more call of the scorer, and no task run."""
+
 
 def differences(candidate: Scores, other: Scores) -> Values:
     """Candidate minus other on each task, where scores that differ only by rounding tie."""
     ours, theirs = np.asarray(candidate, float), np.asarray(other, float)
     apart = ours - theirs
     return np.where(np.abs(apart) > 1e-12 * np.abs(theirs), apart, 0.0)
+
+
+def cluster_totals(apart: Values, clusters: Clusters) -> Values:
+    if clusters is None:
+        return apart
+    totals = dict.fromkeys(clusters, 0.0)
+    for label, difference in zip(clusters, apart, strict=True):
+        totals[label] += difference
+    return np.array(list(totals.values()))
 
 
 def right_or_wrong(scores: Scores) -> bool:
@@ -108,3 +119,25 @@ def _design_effect(values: Values, clusters: NDArray[np.intp] | None) -> float:
     residuals = values - values.mean()
     between = np.square(np.bincount(clusters, residuals)).sum()
     return max(1.0, float(between / np.square(residuals).sum()))
+
+
+def groups(n: int, clusters: Clusters = None) -> list[list[int]]:
+    """Returns the positions that a jackknife leaves out in turn, in even groups that keep clusters whole."""
+    members: dict[Hashable, list[int]] = {}
+    for position, label in enumerate(range(n) if clusters is None else clusters):
+        members.setdefault(label, []).append(position)
+    dealt: list[list[int]] = [[] for _ in range(min(GROUPS, len(members)))]
+    for cluster in sorted(members.values(), key=len, reverse=True):
+        min(dealt, key=len).extend(cluster)
+    return dealt
+
+
+def pseudo_values(whole: float, without_each: Scores) -> Values:
+    """Returns stand-ins for task scores, where a scorer gives only one figure for all tasks (macro-F1).
+
+    There is one for each group. They vary as the groups' own scores would, and their mean is `whole`.
+    """
+    rest = np.asarray(without_each, float)
+    if len(rest) < 2:
+        return np.array([whole])
+    return np.asarray(whole + (len(rest) - 1) * (rest.mean() - rest))

@@ -1,12 +1,24 @@
 """Finds the tasks that a candidate newly quotes: by their text, or by a key with the answer beside it."""
 
+import json
+import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
+from typing import TypeAlias
 
-from evolver.selection.words import Words, fields, json_words, phrases, words
+from evolver.types.base import Json
 from evolver.types.tasks import Task
+
+Words: TypeAlias = tuple[str, ...]
+
+# Any run of backslashes opens an escape, so that text reads alike however often it was escaped.
+_ESCAPE = re.compile(r"\\+(?:u([\da-fA-F]{4})|x([\da-fA-F]{2})|U(000[\da-fA-F]{5})|(?i:[bfnrtv])?)")
+# Thai, Japanese and Chinese put no spaces between words, so each character stands for one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
 
 PASSAGE_WORDS = 6
 TELLING_BYTES = 18
@@ -17,6 +29,38 @@ ANSWER_WORDS = 4
 WORDS_BETWEEN = 2
 """Room between a key and its answer, as in `"t1", "expected": "spam"`."""
 FEWEST_ENTRIES = 3
+
+
+def words(text: str) -> Words:
+    """Reduces text to its words, so that a quotation matches however a source file spells it."""
+    if "\\" in text:
+        text = _ESCAPE.sub(_unescape, text)
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return tuple(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+
+
+def json_words(value: Json, *, sort_keys: bool = False) -> Words:
+    return words(value if isinstance(value, str) else json.dumps(value, sort_keys=sort_keys))
+
+
+def fields(value: Json) -> Iterator[Words]:
+    """The words of each string, number and truth value in `value`, in order."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict | list):
+            pending.extend(reversed(item.values() if isinstance(item, dict) else item))
+        elif item is not None and (found := json_words(item)):
+            yield found
+
+
+def phrases(text: Sequence[str], length: int) -> Iterator[Words]:
+    """Every run of `length` words, from the first word on."""
+    return zip(*(text[start:] for start in range(length)), strict=False)
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return chr(int(match[match.lastindex], 16)) if match.lastindex else " "
 
 
 def quoted_tasks(tasks: Sequence[Task], new_text: str, old_text: str) -> set[str]:

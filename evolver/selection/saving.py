@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evolver.selection.gaffke import cluster_totals
-from evolver.selection.intervals import Clusters, Scores
-from evolver.selection.quantiles import t_quantile
+from evolver.selection.intervals import Clusters, Scores, cluster_totals
+from evolver.selection.noise import t_quantile
 from evolver.types.history import Delta, Measure
 
 SAFE_SAVING = 0.10
@@ -21,17 +20,17 @@ _WORST_AT_LEAST = 4.0
 
 
 def saving_interval(ours: Scores, theirs: Scores, clusters: Clusters = None) -> Delta:
-    """From what each version took on the same tasks, as shares of their total. For a race."""
+    """Returns a race's saving, as a share of what the other version took on the same tasks."""
     return _interval(ours, theirs, clusters, 0.05, unseen=0.0)
 
 
 def certified_saving(ours: Scores, theirs: Scores, alpha: float, clusters: Clusters = None) -> Delta:
-    """Its lower end also allows for one dear run that the test tasks missed."""
+    """Returns a certificate's saving, whose lower end allows for one dear run that the tasks missed."""
     return _interval(ours, theirs, clusters, alpha, unseen=_UNSEEN_RUN)
 
 
 def clearly_saves(saving: Delta, measure: Measure) -> bool:
-    """Enough for a promotion."""
+    """Says whether the saving is enough for a promotion."""
     return saving.low > 0 and saving.mean >= _WORTH_PROMOTING[measure]
 
 
@@ -55,7 +54,7 @@ def steps_to_test(savings: Sequence[Delta], start: int = 0) -> list[int]:
 
 
 def _interval(ours: Scores, theirs: Scores, clusters: Clusters, alpha: float, *, unseen: float) -> Delta:
-    """Student's, for a ratio of two totals."""
+    """Returns Student's interval for a ratio of two totals."""
     mine, other = (cluster_totals(np.asarray(side, float), clusters) for side in (ours, theirs))
     if not other.any():
         loss = -float(mine.any())

@@ -5,7 +5,7 @@ from math import comb
 import numpy as np
 import pytest
 
-from evolver.selection.certificate import alpha_at, provable_gain, provable_sentence, prove_gain
+from evolver.selection.verdicts import alpha_at, provable_gain, provable_sentence, prove_gain
 
 HALF_RIGHT = [0, 1] * 50
 

@@ -7,11 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from evolver.selection.intervals import differences, mean_interval, paired_delta
-from evolver.selection.jackknife import groups, pseudo_values
-from evolver.selection.noise import is_progress, is_regression
-from evolver.selection.quantiles import t_quantile
-from evolver.selection.rates import rate_interval
+from evolver.selection.intervals import differences, groups, mean_interval, paired_delta, pseudo_values
+from evolver.selection.noise import is_progress, is_regression, rate_interval, t_quantile
 from evolver.types.history import Delta
 
 
@@ -27,9 +24,9 @@ def table(won, lost, tied):
 def test_mpmath_is_not_loaded_for_right_or_wrong_scores():
     code = """
 import sys
-from evolver.selection import certificate, intervals
-certificate.prove_gain([1, 1, 0], [0, 1, 0], 1, clusters="abc")
-certificate.provable_sentence(20, [0, 1, 0])
+from evolver.selection import intervals, verdicts
+verdicts.prove_gain([1, 1, 0], [0, 1, 0], 1, clusters="abc")
+verdicts.provable_sentence(20, [0, 1, 0])
 intervals.mean_interval([0, 1, 0])
 sys.exit("mpmath" in sys.modules)
 """

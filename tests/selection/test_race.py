@@ -14,8 +14,7 @@ from evolver.selection.effort import (
     race_rule,
     try_allowance,
 )
-from evolver.selection.evidence import Standings
-from evolver.selection.race import RunMore, conclude, next_batch
+from evolver.selection.race import RunMore, Standings, conclude, next_batch
 from evolver.selection.schedule import FIRST_BATCH, SMALLEST_BATCH, race_order
 
 

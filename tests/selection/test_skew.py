@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from evolver.selection.certificate import prove_gain
-from evolver.selection.skew import skew_caveat
+from evolver.selection.margin import skew_caveat
+from evolver.selection.verdicts import prove_gain
 
 
 def proven_without_caveat(ours, theirs):

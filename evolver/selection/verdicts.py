@@ -1,12 +1,16 @@
-"""The strict test on the sealed tasks, and what a test set of some size can prove."""
+"""What paired scores show: a certificate's proof, the verdict of `compare`, and signs of an accident."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from evolver.selection.intervals import Clusters, Scores, paired_delta, right_or_wrong
-from evolver.selection.quantiles import normal_quantile, t_quantile
+from evolver.selection.intervals import Clusters, Scores, Values, paired_delta, right_or_wrong
+from evolver.selection.margin import shown_margin
+from evolver.selection.noise import normal_quantile, t_quantile
+from evolver.selection.race import lead
 from evolver.types.history import Delta
 from evolver.wording import counted
 
@@ -15,6 +19,16 @@ POWER = 0.8
 
 _CHURN = 0.6
 """The variance of a difference that comes with any change, as a share of the scores' own."""
+
+Outcome: TypeAlias = Literal["better", "worse", "same", "unclear"]
+
+ALPHA = 0.04
+"""Of `compare`. On few tasks a 95% interval misses the truth a little more than one time in twenty."""
+
+_KUIPER_AT_1_PERCENT = 2.0
+_CLEAR_LEAD = 1.64
+_FAR_BELOW_SHARE = 0.6
+_FAR_BELOW_ERRORS = 2.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +40,7 @@ class Proof:
 
 
 def alpha_at(look: int) -> float:
-    """0.05, 0.017, 0.008 and so on. The lower tails of all looks add up to 5%, however many."""
+    """Returns a look's alpha: 0.05, 0.017, 0.008 and so on. The lower tails of all looks add up to 5%."""
     return 0.1 / (look * (look + 1))
 
 
@@ -38,7 +52,7 @@ def prove_gain(
     tasks: int | None = None,
     heaviest: float = 0.0,
 ) -> Proof:
-    """`look` counts from 1. `tasks` is how many tasks the scores stand for, if they are pseudo-values."""
+    """Tests for a gain at a look, counted from 1. `tasks` is how many tasks pseudo-values stand for."""
     alpha = alpha_at(look)
     delta = paired_delta(candidate, baseline, alpha, clusters, heaviest)
     proven = delta.low > 0
@@ -86,6 +100,54 @@ def provable_sentence(test_tasks: int, baseline_scores: Scores) -> str:
 
 
 def _round_up(count: float) -> int:
-    """To two significant digits, which is all that a forecast has."""
+    """Rounds up to two significant digits, which is all that a forecast has."""
     step = int(10 ** max(0, math.floor(math.log10(count)) - 1))
     return math.ceil(count / step) * step
+
+
+def comparison_verdict(
+    head: Scores,
+    base: Scores,
+    within: float | None = None,
+    clusters: Clusters = None,
+    *,
+    failure_score: float = 0.0,
+    heaviest: float = 0.0,
+    by_task: bool = True,
+) -> Outcome:
+    """Returns the verdict on outputs that differ. A difference shown to lie `within` a margin is none."""
+    if within is not None:
+        margin = partial(shown_margin, failure_score=failure_score, heaviest=heaviest, by_task=by_task)
+        if max(margin(head, base, ALPHA, clusters), margin(base, head, ALPHA, clusters)) <= within:
+            return "same"
+    delta = paired_delta(head, base, ALPHA, clusters, heaviest)
+    if delta.low > 0:
+        return "better"
+    return "worse" if delta.high < 0 else "unclear"
+
+
+def gain_is_one_stretch(apart: Values) -> bool:
+    """Says whether a gain was made only in one stretch of an experiment, by Kuiper's statistic.
+
+    `apart` is in the random order in which the pairs ran, so a version's own gain is spread evenly.
+    """
+    unit = np.abs(apart).max(initial=0.0)
+    if not unit or not np.ptp(apart):
+        return False
+    scaled = apart / unit
+    path = np.concatenate([[0.0], np.cumsum(scaled - scaled.mean())])
+    if np.ptp(path) <= _KUIPER_AT_1_PERCENT * scaled.std() * math.sqrt(len(scaled)):
+        return False
+    lowest, highest = int(path.argmin()), int(path.argmax())
+    if lowest > highest:  # the stretch is at both ends, or at one
+        return lead(apart[highest:lowest]) < _CLEAR_LEAD
+    return lead(np.concatenate([apart[:lowest], apart[highest:]])) < _CLEAR_LEAD
+
+
+def is_far_below(scores: Scores, usual: float, usual_scores: Scores, floor: float) -> bool:
+    """Whether `scores` have lost much of the way from the `usual` mean down to `floor`, and not by chance."""
+    now, before = np.asarray(scores, float), np.asarray(usual_scores, float)
+    if not len(before) or now.mean() - floor >= _FAR_BELOW_SHARE * (usual - floor):
+        return False
+    error = math.sqrt(now.var() / len(now) + before.var() / len(before))
+    return bool(usual - now.mean() > _FAR_BELOW_ERRORS * error)
