@@ -14,7 +14,7 @@ from evolver.workspace.stored import Conditions, UpdateCounts
 
 
 def current_certificate(workspace: Workspace, version: str) -> Certificate | None:
-    """One whose conditions have changed is outdated, and proves nothing."""
+    """Returns the stored certificate, as outdated and unproven if its conditions have changed."""
     looks = workspace.looks()
     certificate, look = looks.certificates.get(version), looks.latest.get(version)
     if certificate is None:
@@ -60,7 +60,7 @@ def leading_version(workspace: Workspace, history: Sequence[Version]) -> tuple[V
 
 
 def other_certificates(workspace: Workspace, leader: str) -> list[Certificate]:
-    """Those of all other versions, oldest first."""
+    """Returns those of all other versions, oldest first."""
     others = (
         current_certificate(workspace, name) for name in workspace.looks().certificates if name != leader
     )
@@ -93,7 +93,7 @@ def changes_since(conditions: Conditions | None, workspace: Workspace) -> list[C
 
 
 def _stopped_earlier(workspace: Workspace, version: str) -> Certificate | None:
-    """For a step of a saving that its look never reached."""
+    """Returns a certificate for a step of a saving that its look never reached."""
     looks = workspace.looks()
     for name, look in looks.latest.items():
         if look.state != "done" or version not in look.sequence or name == version:

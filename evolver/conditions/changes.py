@@ -33,6 +33,7 @@ def changes_between(before: Conditions | None, now: Conditions) -> list[Conditio
         return []
     of_the_harness = [
         *_settings(_harness_defaults() | before.harness, now.harness),
+        *_env_settings(before.env, now.env),
         *_read_paths(before, now),
         *_packages(before.packages, now.packages),
     ]
@@ -74,6 +75,18 @@ def _settings(before: Mapping[str, Json], now: Mapping[str, Json]) -> Iterator[s
             yield f"{name} went from {_shown(before[name])} to {_shown(now[name])}"
         elif before["eval.scorer"] == now["eval.scorer"]:
             yield f"this release corrects the rule of the scorer {now['eval.scorer']}"
+
+
+def _env_settings(before: Mapping[str, str] | None, now: Mapping[str, str] | None) -> Iterator[str]:
+    if before is None or now is None:
+        return
+    for name in sorted(before.keys() | now.keys()):
+        if name not in before:
+            yield f"the .env setting {name} was added"
+        elif name not in now:
+            yield f"the .env setting {name} was removed"
+        elif before[name] != now[name]:
+            yield f"the .env setting {name} has another value"
 
 
 def _read_paths(before: Conditions, now: Conditions) -> Iterator[str]:

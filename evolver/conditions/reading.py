@@ -1,11 +1,15 @@
 """Reads the conditions as they are now. It starts no process, so `status` can afford it."""
 
+import hashlib
+import os
 from collections.abc import Iterable, Sequence
 
 from evolver.conditions.packages import installed_versions
 from evolver.conditions.read_paths import fingerprint
 from evolver.config import Config
+from evolver.runtime.environment import env_files_of, file_variables
 from evolver.scoring import rules
+from evolver.secrets import without_keys
 from evolver.types.base import Json
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Conditions
@@ -15,10 +19,11 @@ class ConditionsReader:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._config = workspace.config()
+        self._env = _env_digests(workspace)  # once, since a command's runs keep the values that it began with
         self._contents: dict[str, str] = {}
 
     def again(self, earlier: Conditions) -> Conditions:
-        """With the same packages, in the same folders."""
+        """Reads them now, for the same packages in the same folders."""
         self.remember(earlier)
         return self.read(earlier.packages, earlier.package_folders)
 
@@ -42,9 +47,20 @@ class ConditionsReader:
             package_folders=tuple(package_folders),
             observed=workspace.observed(),
             revisions=workspace.origin.revisions,
+            env=self._env,
         )
         self.remember(conditions)
         return conditions
+
+
+def _env_digests(workspace: Workspace) -> dict[str, str]:
+    """Returns a digest of each setting that the `.env` files name. The shell's value wins, as in a run."""
+    digests = {}
+    for name, value in dict(file_variables(env_files_of(workspace))).items():
+        setting = without_keys(name, os.environ.get(name, value).strip())
+        if setting is not None:
+            digests[name] = hashlib.sha256(f"{name}={setting}".encode(errors="replace")).hexdigest()
+    return digests
 
 
 def _scorer_settings(config: Config) -> dict[str, Json]:
