@@ -10,8 +10,8 @@ from search_worlds import FailureModes, Harness
 
 from evolver import state
 from evolver.config import NEW_PROJECT, parse_config
-from evolver.selection.certificate import prove_gain
 from evolver.selection.effort import USUAL_PROPOSAL_USD, certificate_repeats, noise_checks, race_rule
+from evolver.selection.verdicts import prove_gain
 from evolver.tasks.splits import split_tasks
 from evolver.types.history import BASELINE, Version
 from evolver.types.tasks import SPLITS, Task

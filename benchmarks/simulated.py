@@ -6,11 +6,16 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from evolver.selection.effort import RaceRule, saving_bar
-from evolver.selection.evidence import Standings
 from evolver.selection.intervals import Values
-from evolver.selection.quantiles import normal_quantile
-from evolver.selection.race import RaceResult, conclude, conclude_saving, luck_could_decide, next_batch
-from evolver.selection.rates import rate_interval
+from evolver.selection.noise import normal_quantile, rate_interval
+from evolver.selection.race import (
+    RaceResult,
+    Standings,
+    conclude,
+    conclude_saving,
+    luck_could_decide,
+    next_batch,
+)
 from evolver.selection.saving import clearly_saves, saving_interval
 from evolver.selection.schedule import race_order
 from evolver.types.history import Delta

@@ -177,6 +177,25 @@ def could_be_secret(value: str) -> bool:
     return len(value) >= 8 and not plain and not value.startswith(("/", "~"))
 
 
+def without_keys(name: str, value: str) -> str | None:
+    """Returns what stays of a variable when its keys are rotated, or None if it is a key itself."""
+    if _is_setting(name, value):
+        is_placeholder = _EVERYDAY.fullmatch(value) and (
+            _KEY_NAME.search(name) or _PASSWORD_NAME.search(name)
+        )
+        return None if is_placeholder else value
+    if _KEY_NAME.search(name) or _PASSWORD_NAME.search(name):
+        return None
+    if _SECRET_IN_NAME.search(name) and could_be_secret(value) and "://" not in value:
+        return None
+    value = Mask(_credentials_in(value)).text(value)
+    if name.upper().endswith("_ID"):  # of a prompt or a vector store, say
+        return value
+    server = _URL_SERVER.search(value)
+    end = server.end() if server else 0
+    return value[:end] + _RANDOM_PART.sub(MASKED, value[end:])
+
+
 def _is_setting(name: str, value: str) -> bool:
     if not value or _SWITCH.fullmatch(value) or (os.path.isabs(value) and os.path.exists(value)):
         return True

@@ -27,8 +27,6 @@ from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE
 from evolver.wording import last_line
 
-_FIRST_PAIRS = 10
-"""A missing key shows in these, before the rest is paid for."""
 _SET_IN_CI = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID")
 _NO_TRACING = {"eval": {"langsmith": {"enabled": False}}}
 _MAY_QUOTE = "The error may quote a task, so it takes --reveal to show it."
@@ -92,15 +90,13 @@ def _run(project: Project, setup: Setup) -> Experiment:
         report.warning(warning)
     seed, repeats = workspace.origin.fingerprint, project.config.eval.repeats
     experiment = Experiment(evaluator, sides, workspace.all_tasks, seed, report, repeats)
-    experiment.run(experiment.pairs[:_FIRST_PAIRS])
-    _require_a_working_side(experiment, experiment.pairs[:_FIRST_PAIRS], setup)
-    evaluator.fit_jobs(*(Totals(evaluator, side).load for side in reversed(sides)))
-    experiment.run(experiment.pairs)
-    failed = experiment.failed_on_both_sides()  # One side's own failure stays.
-    experiment.void(failed, both_failed=True)
-    experiment.run(failed)
-    with evaluator.gateway.fresh_replies():
-        experiment.score()
+
+    def after_first_pairs(pairs: Sequence[PairKey]) -> None:
+        _require_a_working_side(experiment, pairs, setup)
+        evaluator.fit_jobs(*(Totals(evaluator, side).load for side in reversed(sides)))
+
+    experiment.run_all(after_first_pairs)
+    experiment.score()
     require_metrics(project.config.guards, [side.journal for side in sides])
     return experiment
 

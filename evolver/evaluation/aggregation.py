@@ -15,7 +15,7 @@ from evolver.evaluation.pooled import PooledScore, is_pooled, pooled_samples
 from evolver.evaluation.race_order import RaceOrder
 from evolver.evaluation.samples import PairedSamples, clusters
 from evolver.evaluation.weights import task_weights, weighted_mean, weighted_samples
-from evolver.selection.evidence import Standings
+from evolver.selection.race import Standings
 from evolver.types.tasks import Split, Task
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal, mean

@@ -40,7 +40,7 @@ def connection_caveats(
 
 
 def contacted(runs: Iterable[TaskRun]) -> set[str] | None:
-    """In canonical spelling. None if the hosts of no run were seen."""
+    """Returns their hosts in canonical spelling, or None if the hosts of no run were seen."""
     seen = [run.hosts for run in runs if run.hosts is not None]
     return {canonical(host) for hosts in seen for host in hosts} if seen else None
 

@@ -17,23 +17,23 @@ def judging_usd(workspace: Workspace, history: Sequence[Version]) -> float | Non
 
 
 def harness_usd(per_task: PerTask | None) -> float:
-    """A price that is unknown counts as nothing."""
+    """Returns the harness's cost for one task, with an unknown price as nothing."""
     return (per_task.cost_usd or 0.0) if per_task else 0.0
 
 
 def run_usd(workspace: Workspace, history: Sequence[Version]) -> float:
-    """For one task run of the best version, with the judge's share."""
+    """Returns the cost of one task run of the best version, with the judge's share."""
     return harness_usd(state.best(history).per_task) + (judging_usd(workspace, history) or 0.0)
 
 
 def evaluation_usd(workspace: Workspace, history: Sequence[Version], repeats: int) -> float:
-    """For the best version on all search and validation tasks."""
+    """Returns the cost of the best version on all search and validation tasks."""
     splits = workspace.origin.splits
     return run_usd(workspace, history) * (splits["search"] + splits["validation"]) * repeats
 
 
 def certificate_start_up_usd(sides: Sequence[Version]) -> float:
-    """For the loading of its resident workers, and for building both sides again if one fetches something."""
+    """Returns the cost of loading resident workers, and of building again if a side fetches something."""
     costs = [row.loading.usage.paid_usd for row in sides if row.loading and row.loading.usage]
     builds = [row.build for row in sides if row.build]
     if any(build.hosts != () for build in builds):

@@ -5,24 +5,33 @@ do the two runs of each. A pair is kept, scored and run again only as a whole.
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from evolver.errors import OutsideError
+from evolver.evaluation.aggregation import aggregation_of
 from evolver.evaluation.evaluator import Evaluator, ScorerFault, scoring_error
 from evolver.evaluation.loaded import LoadedVersion
+from evolver.evaluation.samples import PairedSamples
+from evolver.evaluation.savings import PairedUse, paired_use
+from evolver.evaluation.totals import per_task
 from evolver.reporter import Reporter
 from evolver.scoring.rules import ASK_A_JUDGE
 from evolver.types.base import Json
-from evolver.types.tasks import Marks, Task, TaskOutcome, Unscored
-from evolver.workspace.journal import Batch, Void
+from evolver.types.history import Measure, PerTask
+from evolver.types.tasks import SPLITS, Marks, Scored, Task, TaskOutcome, Unscored
+from evolver.workspace.journal import Batch, TaskRun, Void
+from evolver.workspace.traces import read_trace
 
 PairKey: TypeAlias = tuple[Task, int]
 """A task, and which of its repeats."""
 
 _JUDGED_TOGETHER = 20
 """Pairs. A stop loses what was paid for those that are half scored."""
+_FIRST_PAIRS = 10
+"""A missing key shows in these, before the rest is paid for."""
+_OUTPUTS_READ = 1000
 
 
 class Experiment:
@@ -37,12 +46,16 @@ class Experiment:
     ) -> None:
         """`sides` have journals of their own, which hold nothing but this experiment."""
         self.sides = sides
+        self.tasks = tasks
+        self.failure_score = evaluator.failure_score
+        self.metered = evaluator.config.run.gateway
         self._evaluator = evaluator
         self._report = report
         self._seed = seed
         self.repeats = repeats
         self.pairs = [(task, repeat) for repeat in range(repeats) for task in tasks]
         random.Random(seed).shuffle(self.pairs)
+        self._reply_scopes: dict[tuple[str, int], str] = {}
 
     def missing(self) -> list[PairKey]:
         return [pair for pair in self.pairs if not self._has_run(pair)]
@@ -60,8 +73,23 @@ class Experiment:
             if keys:
                 side.journal.add(Void(keys=tuple(keys), both_failed=both_failed))
 
+    def run_all(self, after_first_pairs: Callable[[Sequence[PairKey]], None]) -> None:
+        """Runs every missing pair, and then once more those in which both sides failed."""
+        self.void(self.failed_on_both_sides(), both_failed=True)
+        missing = self.missing()
+        self.run(missing[:_FIRST_PAIRS])
+        after_first_pairs(missing[:_FIRST_PAIRS])
+        self.run(missing)
+        self.run_failed_again()
+
+    def run_failed_again(self) -> None:
+        """Runs the pairs in which both sides failed. One side's failure stays, or a flaky one would gain."""
+        failed = self.failed_on_both_sides()
+        self.void(failed, both_failed=True)
+        self.run(failed)
+
     def run(self, pairs: Sequence[PairKey]) -> None:
-        """A pair that a stop, a pause or an outage cut in half starts again. A second outage ends it."""
+        """Runs those that are missing. One that was cut in half starts again, and a second outage ends it."""
         had_outage = False
         while left := [pair for pair in pairs if not self._has_run(pair)]:
             self._evaluator.preparer.prepare_side_by_side(self.sides, self._seed)
@@ -74,7 +102,7 @@ class Experiment:
                 had_outage = True
 
     def score(self) -> None:
-        """Each call of the scorer gets both versions' outputs mixed, in case a judge drifts between calls."""
+        """Scores what has no score yet. Each call mixes both versions' outputs, in case a judge drifts."""
         config = self._evaluator.config.eval
         for repeat in range(self.repeats):
             tasks = [
@@ -84,7 +112,79 @@ class Experiment:
             ]
             size = _JUDGED_TOGETHER if config.scorer in ASK_A_JUDGE else max(1, len(tasks))
             for start in range(0, len(tasks), size):
-                self._score(tasks[start : start + size], repeat)
+                with self._evaluator.gateway.fresh_replies():
+                    self._score(tasks[start : start + size], repeat)
+
+    def samples(self) -> PairedSamples | None:
+        """Scores all pairs, and returns the values behind both sides' scores."""
+        self.score()
+        splits = [split for split in SPLITS if any(task.split == split for task in self.tasks)]
+        with self._evaluator.gateway.fresh_replies():
+            return aggregation_of(self._evaluator, *self.sides).pair(*self.sides, splits)
+
+    def scores(self) -> dict[tuple[str, int], tuple[float, float]]:
+        """Returns both scores of each pair that has them, in the order in which the pairs ran."""
+        ours, theirs = (side.journal.run_scores(self.failure_score) for side in self.sides)
+        keys = [(task.id, repeat) for task, repeat in self.pairs]
+        return {key: (ours[key], theirs[key]) for key in keys if key in ours and key in theirs}
+
+    def per_task(self) -> list[PerTask]:
+        """Returns each side's mean cost, tokens and time."""
+        runs = ([run for _, run in sorted(side.journal.runs.items())] for side in self.sides)
+        return [per_task(own, metered=self.metered) for own in runs]
+
+    def use(self, measure: Measure) -> PairedUse | None:
+        """Returns what both sides took on each task, for a saving."""
+        return paired_use(*self.sides, self.tasks, measure, self._evaluator)
+
+    def outputs(self, tasks: Sequence[Task], repeat: int) -> list[dict[str, Json]]:
+        """Returns each side's outputs by task, without those of failed runs."""
+        return [self._evaluator.outputs(side, tasks, repeat) for side in self.sides]
+
+    def some_outputs(self) -> list[dict[str, Json]]:
+        """Returns each side's first outputs, on as many tasks as are quick to read."""
+        return self.outputs(self.tasks[:: len(self.tasks) // _OUTPUTS_READ + 1], 0)
+
+    def differs(self, task: Task, repeat: int) -> bool:
+        return not _equal(*self.outputs([task], repeat))
+
+    def calls(self, side: LoadedVersion, run: TaskRun) -> list[tuple[str, int]]:
+        """Returns the model and the tokens of each call that the run made."""
+        calls = read_trace(self._evaluator.workspace, side.journal, run).calls if run.usage else ()
+        return [
+            (call["model"], call["input_tokens"] + call["output_tokens"]) for call in calls if call["model"]
+        ]
+
+    def second_try(self, pairs: Sequence[PairKey]) -> list[tuple[TaskRun, bool]]:
+        """Runs the second side again with the same model replies, and keeps none of that.
+
+        Returns each new run, and whether it did better than the one that counts.
+        """
+        evaluator = self._evaluator
+        scopes: dict[str | None, list[PairKey]] = {}
+        for task, repeat in pairs:
+            scopes.setdefault(self._reply_scopes.get((task.id, repeat)), []).append((task, repeat))
+        with evaluator.trial_of(self.sides[1].name) as again:
+            for scope, some in scopes.items():
+                with evaluator.gateway.fresh_replies(scope):
+                    evaluator.scheduler.run_once([(again, *pair) for pair in some], lambda _: None)
+            runs, scores = again.journal.runs, self.scores()
+            return [
+                (runs[task.id, repeat], self._does_better(again, task, repeat, scores.get((task.id, repeat))))
+                for task, repeat in pairs
+                if (task.id, repeat) in runs
+            ]
+
+    def _does_better(
+        self, again: LoadedVersion, task: Task, repeat: int, scores: tuple[float, float] | None
+    ) -> bool:
+        new, (ours, theirs) = self._evaluator.outputs(again, [task], repeat), self.outputs([task], repeat)
+        if not new or _equal(new, theirs):
+            return False
+        if scores is None or _equal(new, ours):
+            return _equal(new, ours)
+        outcome = self._ask_twice([task], new).outcomes.get(task.id)
+        return isinstance(outcome, Scored) and outcome.score >= (scores[0] + scores[1]) / 2
 
     def _has_run(self, pair: PairKey) -> bool:
         task, repeat = pair
@@ -101,14 +201,15 @@ class Experiment:
         which = "test tasks" if pairs[0][0].split == "test" else "side by side"
         label, total = f"{self.sides[0].name}, {which}", 2 * len(self.pairs)
         later = 2 * len(self.missing()) - len(runs)
-        with self._evaluator.gateway.fresh_replies():
+        with self._evaluator.gateway.fresh_replies() as scope:
+            self._reply_scopes |= {(task.id, repeat): scope for task, repeat in pairs}
             self._evaluator.scheduler.run_once(
                 runs, lambda left: self._report.progress(label, total - later - left, total)
             )
 
     def _score(self, tasks: Sequence[Task], repeat: int) -> None:
         evaluator = self._evaluator
-        outputs = [evaluator.outputs(side, tasks, repeat) for side in self.sides]
+        outputs = self.outputs(tasks, repeat)
         first = {task.id: self._first_side(task, repeat) for task in tasks}
         same = {
             task
@@ -134,7 +235,7 @@ class Experiment:
             side.journal.add(Batch.of(Marks(outcomes=own, pooled=pooled), tasks, repeat, decline=True))
 
     def _ask_twice(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
-        """What is still unscored then is the scorer's own doing. An outage or the cap raises."""
+        """Asks the scorer. What is unscored twice is the scorer's own doing. An outage or the cap raises."""
         marks = self._evaluator.ask_scorer(tasks, outputs)
         if isinstance(scoring_error(marks), ScorerFault):
             again = [task for task in tasks if isinstance(marks.outcomes.get(task.id), Unscored)]
@@ -146,7 +247,7 @@ class Experiment:
         return marks
 
     def _require_working_scorer(self, outcomes: Mapping[str, TaskOutcome]) -> None:
-        """One that declines most outputs of the second side, the known one, is broken for now."""
+        """Raises if the scorer declines most outputs of the second side, the known one."""
         declined = sum(isinstance(outcome, Unscored) for outcome in outcomes.values())
         error = scoring_error(Marks(outcomes=dict(outcomes)))
         if error and declined > max(2, len(outcomes) / 2):
@@ -154,7 +255,7 @@ class Experiment:
 
 
 def unshared(ours: LoadedVersion, theirs: LoadedVersion) -> tuple[LoadedVersion, LoadedVersion]:
-    """For timing. Otherwise the two sides of an experiment share the reply to an identical request."""
+    """Returns sides that share no reply, not even to an identical request, as timing needs."""
     return replace(ours, replay_scope=" ours"), replace(theirs, replay_scope=" theirs")
 
 

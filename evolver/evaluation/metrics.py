@@ -9,7 +9,7 @@ _MOST_METRICS = 20
 
 
 def metric_names(journals: Sequence[Journal], tasks: Collection[str] | None = None) -> list[str]:
-    """In the script's order, from these tasks or else all."""
+    """Returns the names in the script's order, from these tasks or else all."""
     names: dict[str, float] = {}
     for (task, _), outcome in _outcomes(journals).items():
         if isinstance(outcome, Scored) and (tasks is None or task in tasks):
@@ -25,11 +25,23 @@ def metric_values(name: str, journals: Sequence[Journal]) -> MetricValues:
 
 
 def metric_means(
-    journal: Journal, guarded: Collection[str], named_by: Collection[str] | None = None
+    journal: Journal,
+    guarded: Collection[str],
+    named_by: Collection[str] | None = None,
+    *,
+    baseline: Sequence[Journal],
 ) -> dict[str, float]:
-    """Each over the runs that have it. Only the tasks `named_by` supply names, which proposers may read."""
+    """Returns each metric's mean. Only the tasks `named_by` supply names, which proposers may read.
+
+    A run that failed or lacks a metric counts at the baseline's value, so dropping bad runs moves no mean.
+    """
     names = sorted(metric_names([journal], named_by), key=lambda name: name not in guarded)
-    return {name: mean(metric_values(name, [journal]).values.values()) for name in names[:_MOST_METRICS]}
+    means = {}
+    for name in names[:_MOST_METRICS]:
+        own, before = metric_values(name, [journal]), metric_values(name, baseline).values
+        values = {run: before[run] for run in own.runs if run in before} | dict(own.values)
+        means[name] = mean(values.values())
+    return means
 
 
 def _outcomes(journals: Sequence[Journal]) -> dict[Key, Scored | Failed]:

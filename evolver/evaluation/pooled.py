@@ -13,9 +13,8 @@ from evolver.evaluation.evaluator import Evaluator, ScorerFault, scoring_error
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race_order import RaceOrder
 from evolver.evaluation.samples import PairedSamples, clusters
-from evolver.selection.evidence import Standings
-from evolver.selection.intervals import Values, differences
-from evolver.selection.jackknife import groups, pseudo_values
+from evolver.selection.intervals import Values, differences, groups, pseudo_values
+from evolver.selection.race import Standings
 from evolver.types.base import Json
 from evolver.types.tasks import Scored, Split, Task
 from evolver.workspace.journal import Journal, Pooled, mean

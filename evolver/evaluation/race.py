@@ -9,8 +9,7 @@ from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race_order import RaceOrder
 from evolver.evaluation.savings import paired_use
 from evolver.selection.effort import RaceRule, saving_bar
-from evolver.selection.evidence import Standings
-from evolver.selection.race import luck_could_decide, next_batch
+from evolver.selection.race import Standings, luck_could_decide, next_batch
 from evolver.types.history import Measure
 from evolver.types.tasks import SEEN, Task
 

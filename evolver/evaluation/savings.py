@@ -44,7 +44,7 @@ def paired_use(
     evaluator: Evaluator,
     quoted: Collection[str] = (),
 ) -> PairedUse | None:
-    """On those of `tasks` that both have run. None if there are none.
+    """Returns what each took on those of `tasks` that both have run, or None if there are none.
 
     A run saves nothing if it failed, if its task is `quoted`, or if it may have called a model unseen.
     """
@@ -90,7 +90,7 @@ def _may_have_called_unseen(run: TaskRun, other: TaskRun, strange_hosts: set[str
 
 
 def _used(run: TaskRun, journal: Journal, measure: Measure, evaluator: Evaluator) -> float | None:
-    """Replayed calls count in full. None means that a price is unknown."""
+    """Returns what a run took, with replayed calls in full, or None if a price is unknown."""
     if measure == "latency":
         return run.ms
     if run.usage is None:

@@ -9,7 +9,7 @@ from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.metrics import metric_means
 from evolver.types.base import Frozen, Json
 from evolver.types.calls import Usage
-from evolver.types.history import LoadingTotals, PerTask
+from evolver.types.history import BASELINE, LoadingTotals, PerTask
 from evolver.types.runs import TaskLoad
 from evolver.types.scores import TaskScore, ValidationMean
 from evolver.types.tasks import Failed, Scored, Split, Task
@@ -72,7 +72,8 @@ class Totals:
     @property
     def metrics(self) -> dict[str, float]:
         search = {task.id for task in self._evaluator.workspace.tasks("search")}
-        return metric_means(self._journal, self._evaluator.config.guards, named_by=search)
+        baseline = self._evaluator.load(BASELINE).journals
+        return metric_means(self._journal, self._evaluator.config.guards, named_by=search, baseline=baseline)
 
     @property
     def load(self) -> TaskLoad:

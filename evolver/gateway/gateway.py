@@ -111,11 +111,14 @@ class Gateway:
         return ticket
 
     @contextmanager
-    def fresh_replies(self) -> Iterator[None]:
-        """Tickets opened meanwhile share replies with each other, and with no earlier or later one."""
-        outer, self._replay_scope = self._replay_scope, new_token()
+    def fresh_replies(self, scope: str | None = None) -> Iterator[str]:
+        """Tickets opened meanwhile share replies with each other, and with no earlier or later one.
+
+        Yields their scope, by which a later block can ask for the same replies.
+        """
+        outer, self._replay_scope = self._replay_scope, scope or new_token()
         try:
-            yield
+            yield self._replay_scope
         finally:
             self._replay_scope = outer
 

@@ -19,7 +19,7 @@ from evolver.search.decision import Decision
 from evolver.search.gateway_advice import refused_token_advice, unmetered_warning
 from evolver.search.hosts import SURVEY_TASKS, survey_hosts
 from evolver.search.record import record
-from evolver.selection.certificate import provable_sentence
+from evolver.selection.verdicts import provable_sentence
 from evolver.types.base import now
 from evolver.types.history import BASELINE, CheckResult, Version
 from evolver.types.tasks import SEEN, Failed, Task

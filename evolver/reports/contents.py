@@ -12,7 +12,7 @@ from evolver.reports.user_edits import own_edits
 from evolver.runtime.secrets import mask_for_reading
 from evolver.scoring.meanings import score_meaning
 from evolver.secrets import Mask
-from evolver.selection.certificate import alpha_at
+from evolver.selection.verdicts import alpha_at
 from evolver.types.calls import Role, Usage
 from evolver.types.history import BASELINE, Certificate, Update, Version
 from evolver.vcs.git import FileChange, changes, file_patch

@@ -1,18 +1,15 @@
 """The doubts that go with a verdict or a certificate. An ordinary clean project gets none."""
 
-from collections.abc import Sequence
-
 from evolver.evaluation.connections import connection_caveats
-from evolver.evaluation.constant import constant_output_caveat
 from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.experiment import Experiment
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.scoring.agreement import judge_caveats
 from evolver.search.building import build_caveats
+from evolver.search.gain_causes import constant_output_caveat
+from evolver.search.paired_test import Claim, PairedTest
 from evolver.tasks.near_duplicates import split_caveats
 from evolver.types.history import BASELINE, UNCONFINED, Certificate
-from evolver.types.tasks import SEEN, Split
-from evolver.wording import counted, named
+from evolver.types.tasks import SEEN
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import TaskRun
 from evolver.workspace.stored import Looks
@@ -22,7 +19,7 @@ _OUTPUTS_READ = 1000
 
 
 def project_caveats(workspace: Workspace) -> list[str]:
-    """Those of `init`. Release 1.0 stored none, so what its tasks can still tell is worked out again."""
+    """Returns those of `init`. Release 1.0 stored none, so its splits are looked at again."""
     return list(dict.fromkeys([*workspace.origin.caveats, *split_caveats(workspace.all_tasks)]))
 
 
@@ -40,12 +37,17 @@ def race_connections(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
 
 
 def race_constant_output(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
-    return _constant_output(version, evaluator.load(BASELINE), SEEN, evaluator)
+    tasks = evaluator.workspace.tasks(*SEEN)
+    tasks = tasks[:: len(tasks) // _OUTPUTS_READ + 1]
+    caveat = constant_output_caveat(
+        *(evaluator.outputs(one, tasks, 0) for one in (version, evaluator.load(BASELINE)))
+    )
+    return [caveat] if caveat else []
 
 
-def experiment_caveats(experiment: Experiment, evaluator: Evaluator, *, shows_gain: bool) -> list[str]:
-    """Of how the two versions behaved, in the experiment and in the race before it."""
-    version, control = experiment.sides
+def version_caveats(test: PairedTest, claim: Claim, evaluator: Evaluator) -> list[str]:
+    """Returns those that also rest on the version's race, its build and the judge."""
+    version, control = test.experiment.sides
     raced, baselines = evaluator.load(version.name), [evaluator.load(BASELINE)]
     if control.name == BASELINE:
         baselines.insert(0, control)
@@ -58,13 +60,8 @@ def experiment_caveats(experiment: Experiment, evaluator: Evaluator, *, shows_ga
     )
     caveats += build_caveats(version, evaluator)
     caveats += judge_caveats(evaluator.workspace)
-    if shows_gain or evaluator.history.find(version.name).verdict == "promoted":
-        in_the_test = _constant_output(version, control, ["test"], evaluator)
-        caveats += in_the_test or race_constant_output(raced, evaluator)
-    if again := version.journal.ran_again:
-        caveats.append(
-            f"Both versions failed on {counted(len(again), 'test run')} at first, so those pairs ran again."
-        )
+    if claim or evaluator.history.find(version.name).verdict == "promoted":
+        caveats += [test.constant_output] if test.constant_output else race_constant_output(raced, evaluator)
     return caveats
 
 
@@ -74,22 +71,11 @@ def _runs(*versions: LoadedVersion) -> list[TaskRun]:
     ]
 
 
-def _constant_output(
-    version: LoadedVersion, baseline: LoadedVersion, splits: Sequence[Split], evaluator: Evaluator
-) -> list[str]:
-    tasks = evaluator.workspace.tasks(*splits)
-    tasks = tasks[:: len(tasks) // _OUTPUTS_READ + 1]
-    caveat = constant_output_caveat(
-        evaluator.outputs(version, tasks, 0), evaluator.outputs(baseline, tasks, 0)
-    )
-    return [caveat] if caveat else []
-
-
-def certificate_caveats(figures: Certificate, looks: Looks, *, shows_gain: bool) -> list[str]:
+def certificate_caveats(figures: Certificate, claim: Claim, looks: Looks) -> list[str]:
     caveats = []
     if not figures.confined:
         caveats.append(f"Unconfined. {UNCONFINED}")
-    if figures.tasks < FEW_TASKS and not (shows_gain or figures.objective):
+    if figures.tasks < FEW_TASKS and not (claim or figures.objective):
         caveats.append(f"There are only {figures.tasks} test tasks, so only a large gain can show.")
     if figures.look > 1:
         caveats.append(f"This is look {figures.look} at these test tasks, so the interval is wider than 95%.")
@@ -99,9 +85,4 @@ def certificate_caveats(figures: Certificate, looks: Looks, *, shows_gain: bool)
         )
     if looks.revealed:
         caveats.append("`report --reveal` had shown the test tasks before this version was tested.")
-    if figures.failures or figures.baseline_failures:
-        caveats.append(
-            f"{figures.failures} of its test runs failed, and {figures.baseline_failures} of "
-            f"{named(figures.against or BASELINE)}'s. They count at the failure score."
-        )
     return caveats

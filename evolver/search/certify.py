@@ -10,31 +10,25 @@ from evolver.conditions.certificates import current_certificate, unchecked
 from evolver.conditions.changes import changes_between, describe
 from evolver.conditions.watch import ConditionsWatch
 from evolver.errors import EvolverError, InputError, OutsideError
-from evolver.evaluation.aggregation import aggregation_of
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.experiment import Experiment, unshared
-from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.samples import PairedSamples
 from evolver.evaluation.totals import per_task
 from evolver.runtime.services import Services
-from evolver.search import doubts
-from evolver.search.caveats import certificate_caveats, experiment_caveats, project_caveats
-from evolver.search.checking import check_guards, run_checks
-from evolver.search.controls import BrokenWorld
-from evolver.search.figures import certificate_figures
-from evolver.search.looks import OpenLook, plan_sequence
-from evolver.search.objective import require_known_costs, require_measurable
-from evolver.search.pairs import run_test_tasks
-from evolver.search.reserve import affordable_repeats
-from evolver.search.statement import (
+from evolver.search.caveats import certificate_caveats, project_caveats, version_caveats
+from evolver.search.certificate import (
     NO_GAIN,
     NO_TASKS,
+    certificate_figures,
+    claim_of,
     conclude,
-    supports_claim,
     with_difference_from_baseline,
 )
-from evolver.selection.certificate import alpha_at
-from evolver.selection.intervals import paired_delta
+from evolver.search.checking import check_guards, run_checks
+from evolver.search.looks import OpenLook, plan_sequence
+from evolver.search.objective import require_known_costs, require_measurable
+from evolver.search.outages import find_accident, is_unspent, run_test_tasks
+from evolver.search.paired_test import Claim, PairedTest
+from evolver.search.reserve import affordable_repeats
 from evolver.types.history import BASELINE, Certificate, CheckResult, Version, measure_of
 from evolver.workspace.journal import Journal, certified_journals
 from evolver.workspace.stored import Conditions
@@ -48,7 +42,7 @@ class Certifier:
     services: Services
 
     def certify(self, row: Version, *, in_steps: bool = False) -> Certificate:
-        """Asking again runs no task, unless the conditions have changed or the last look was spoiled.
+        """Returns the version's certificate, and takes a look only if it has none that still holds.
 
         `in_steps` tests earlier steps of a saving first, and gives the newest one that is proven.
         """
@@ -107,34 +101,34 @@ class Certifier:
         return self.conditions.now(*programs, earlier=earlier)
 
     def _take_look(self, row: Version, look: OpenLook) -> Certificate:
-        evaluator = self.evaluator
         experiment = self._experiment(row, row.against, look)
         unfinished = self._run(row, look, experiment)
-        paired = self._score(experiment)
-        figures = certificate_figures(row, look.look.number, experiment, paired, evaluator)
+        test = PairedTest(experiment, look.alpha)
+        figures = self._figures(row, look.look.number, test)
         changes = changes_between(look.look.conditions, self._conditions(row))
-        found = doubts.left_out(experiment, evaluator.workspace.tasks("test"))
-        if paired and supports_claim(figures) and not (unfinished or found.obstacle):
-            found.add(doubts.accidents(experiment, paired, evaluator, self.conditions))
-            if row.objective is None:  # a saving's margin allows for that already
-                found.add(doubts.skew(paired, figures.look, evaluator.failure_score))
-        elif paired and not (unfinished or found.obstacle):  # an accident can also hide a gain
-            found.obstacle = doubts.collapse(experiment, paired, evaluator, self.conditions).obstacle
+        claim = claim_of(figures)
+        obstacle = unfinished
+        notes: list[str] = []
+        if not unfinished:
+            obstacle, notes = find_accident(test, claim, self.evaluator, self.conditions)
         if changes:
-            found.caveats.append(f"This changed for both versions during the test: {describe(changes)}.")
-        figures = figures.model_copy(
-            update={"caveats": (*self._caveats(figures, experiment), *found.caveats)}
-        )
+            notes.append(f"This changed for both versions during the test: {describe(changes)}.")
+        caveats = [*self._caveats(figures, test, claim), *test.caveats(None if obstacle else claim), *notes]
+        figures = figures.model_copy(update={"caveats": tuple(dict.fromkeys(caveats))})
         checks = self._run_checks(row, experiment.sides[0].journal)
-        checks += self._check_guards(row, look, experiment.sides)
-        certificate = self._conclude(figures, row, checks, unfinished or found.obstacle)
+        checks += self._check_guards(row, look, experiment)
+        certificate = self._conclude(figures, row, checks, obstacle)
         if unfinished:
             look.save(certificate)
         else:
-            look.save(
-                certificate, conditions=self._conditions(row), state="spoiled" if found.obstacle else "done"
-            )
+            look.save(certificate, conditions=self._conditions(row), state="spoiled" if obstacle else "done")
         return certificate
+
+    def _figures(self, row: Version, look: int, test: PairedTest) -> Certificate:
+        evaluator = self.evaluator
+        rows = evaluator.history.rows
+        confined = not evaluator.workspace.looks().unconfined and all(one.confined for one in rows)
+        return certificate_figures(row, look, test, evaluator.config.guards, confined=confined)
 
     def _experiment(self, row: Version, other: str, look: OpenLook) -> Experiment:
         evaluator, history = self.evaluator, self.evaluator.history
@@ -159,21 +153,16 @@ class Certifier:
         try:
             return run_test_tasks(experiment, self.evaluator, after_first_pairs)
         except EvolverError as error:
-            if isinstance(error, BrokenWorld) or len(experiment.missing()) == len(experiment.pairs):
+            if is_unspent(experiment, error):
                 look.take_back()
             raise
 
-    def _score(self, experiment: Experiment) -> PairedSamples | None:
-        with self.evaluator.gateway.fresh_replies():
-            experiment.score()
-            return aggregation_of(self.evaluator, *experiment.sides).pair(*experiment.sides, ["test"])
-
-    def _beside_the_baseline(self, row: Version, look: OpenLook) -> tuple[Experiment, PairedSamples | None]:
-        """One more experiment, for a saving against another version."""
+    def _beside_the_baseline(self, row: Version, look: OpenLook) -> PairedTest:
+        """Runs one more experiment, for a saving against another version."""
         experiment = self._experiment(row, BASELINE, look)
         if unfinished := run_test_tasks(experiment, self.evaluator, lambda: None):
             raise OutsideError(f"Against the baseline, {unfinished}")
-        return experiment, self._score(experiment)
+        return PairedTest(experiment, look.alpha)
 
     def _add_difference_from_baseline(self, certificate: Certificate) -> Certificate:
         """Saving against a version that may be worse than the baseline would otherwise hide that."""
@@ -184,22 +173,19 @@ class Certifier:
         earlier = current_certificate(workspace, row.against)
         if earlier and earlier.proven:
             return certificate
-        _, paired = self._beside_the_baseline(row, look)
-        if paired:
-            alpha = alpha_at(certificate.look)
-            delta = paired_delta(paired.ours, paired.theirs, alpha, paired.clusters, paired.heaviest)
+        if delta := self._beside_the_baseline(row, look).delta:
             certificate = with_difference_from_baseline(certificate, delta)
             look.save(certificate)
         return certificate
 
-    def _caveats(self, figures: Certificate, experiment: Experiment) -> list[str]:
-        workspace, shows_gain = self.evaluator.workspace, supports_claim(figures)
+    def _caveats(self, figures: Certificate, test: PairedTest, claim: Claim) -> list[str]:
+        workspace = self.evaluator.workspace
         looks = workspace.looks()
         if self.services.sandbox.shares_memory:  # it is stored only when the command ends
             looks = looks.model_copy(update={"shared_memory": True})
-        caveats = certificate_caveats(figures, looks, shows_gain=shows_gain)
+        caveats = certificate_caveats(figures, claim, looks)
         caveats += project_caveats(workspace)
-        caveats += experiment_caveats(experiment, self.evaluator, shows_gain=shows_gain)
+        caveats += version_caveats(test, claim, self.evaluator)
         if self.services.tracer.caveat:
             caveats.append(self.services.tracer.caveat)
         return caveats
@@ -214,14 +200,15 @@ class Certifier:
         if all_passed and not config.guards:
             return issued
         look = OpenLook.last(workspace, row.version)
-        ours, theirs = self._experiment(row, row.against, look).sides
+        experiment = self._experiment(row, row.against, look)
+        ours, theirs = experiment.sides
         if not look.folder.exists():  # release 1.0 kept its test runs elsewhere
             own, baselines = certified_journals(workspace, row.version)
-            ours, theirs = replace(ours, journal=own), replace(theirs, journal=baselines)
-        checks = self._check_guards(row, look, (ours, theirs))
+            experiment.sides = replace(ours, journal=own), replace(theirs, journal=baselines)
+        checks = self._check_guards(row, look, experiment)
         if all_passed and all(check.passed for check in checks) and not unchecked(issued, config):
             return issued
-        checks = self._run_checks(row, ours.journal) + checks
+        checks = self._run_checks(row, experiment.sides[0].journal) + checks
         certificate = self._conclude(issued, row, checks, None)
         look.save(certificate)
         return certificate
@@ -244,13 +231,11 @@ class Certifier:
             results += self.checks.after(per_task(runs, metered=self.evaluator.config.run.gateway))
         return results
 
-    def _check_guards(
-        self, row: Version, look: OpenLook, sides: tuple[LoadedVersion, LoadedVersion]
-    ) -> list[CheckResult]:
+    def _check_guards(self, row: Version, look: OpenLook, experiment: Experiment) -> list[CheckResult]:
         config = self.evaluator.config
         if row.against != BASELINE and any(guard.is_relative for guard in config.guards.values()):
-            sides = self._beside_the_baseline(row, look)[0].sides
-        return check_guards(*sides, config)
+            experiment = self._beside_the_baseline(row, look).experiment
+        return check_guards(*experiment.sides, config)
 
     def _say_what_changed(self, row: Version) -> None:
         searched = self.evaluator.history.record_of(row.version).conditions

@@ -33,7 +33,7 @@ def run_cited_tasks(version: LoadedVersion, evaluator: Evaluator) -> dict[str, T
 
 
 def cited(proposal: str, tasks: Sequence[Task]) -> list[Task]:
-    """In the order of their first mention. `t1` is not cited by `t12`, nor `3` by `0.35`."""
+    """Returns the tasks that it names, in that order. `t1` is not cited by `t12`, nor `3` by `0.35`."""
     places = {}
     for task in tasks:
         if task.id in proposal:

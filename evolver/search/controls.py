@@ -6,8 +6,8 @@ from typing import Literal
 from evolver.errors import OutsideError
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.loaded import LoadedVersion
-from evolver.selection.evidence import lead
 from evolver.selection.intervals import differences
+from evolver.selection.race import lead
 from evolver.types.tasks import Task
 from evolver.wording import last_line
 from evolver.workspace.earlier import set_runs_aside

@@ -22,11 +22,10 @@ from evolver.search.decision import Decision
 from evolver.search.duplicates import duplicate_of
 from evolver.search.race_saving import measure_saving
 from evolver.selection.effort import USUAL_PROPOSAL_USD, RaceRule, race_rule
-from evolver.selection.evidence import Standings
 from evolver.selection.intervals import paired_delta
 from evolver.selection.noise import is_regression
 from evolver.selection.quotes import quoted_tasks
-from evolver.selection.race import RaceResult, conclude, conclude_saving
+from evolver.selection.race import RaceResult, Standings, conclude, conclude_saving
 from evolver.types.history import BASELINE, SUBMITTED, Delta, Verdict, Version, measure_of
 from evolver.types.runs import Program
 from evolver.types.tasks import SEEN

@@ -7,6 +7,7 @@ from pathlib import Path
 from evolver import state
 from evolver.conditions.changes import changes_between, only_scorer
 from evolver.selection.saving import steps_to_test
+from evolver.selection.verdicts import alpha_at
 from evolver.types.history import Certificate, Version
 from evolver.workspace.earlier import copy_outputs
 from evolver.workspace.files import remove
@@ -77,8 +78,12 @@ class OpenLook:
     def folder(self) -> Path:
         return self.look.folder(self.workspace.look_dir(self.look.number), self.version)
 
+    @property
+    def alpha(self) -> float:
+        return alpha_at(self.look.number)
+
     def take_back(self) -> None:
-        """For a new look of which nothing was scored or shown."""
+        """Undoes a new look of which nothing was scored or shown."""
         if self.before:
             self.workspace.save(self.before)
             remove(self.folder)

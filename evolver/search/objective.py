@@ -11,8 +11,8 @@ from evolver.errors import InputError
 from evolver.evaluation.samples import clusters
 from evolver.evaluation.weights import task_weights
 from evolver.gateway.prices import cost_of
-from evolver.selection.certificate import alpha_at
 from evolver.selection.margin import default_within, margin_at, score_span, tasks_to_show
+from evolver.selection.verdicts import alpha_at
 from evolver.types.history import Measure, Objective, Version
 from evolver.wording import counted, listed, named, show_margin
 from evolver.workspace.folder import Workspace

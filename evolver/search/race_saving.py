@@ -10,7 +10,7 @@ from evolver.evaluation.race_order import RaceOrder
 from evolver.evaluation.savings import PairedUse, paired_use
 from evolver.evaluation.totals import Totals
 from evolver.reporter import Reporter
-from evolver.selection.evidence import Standings, lead
+from evolver.selection.race import Standings, lead
 from evolver.selection.saving import clearly_saves
 from evolver.types.history import Delta, Measure
 from evolver.wording import counted, show_one_off_costs, show_saving

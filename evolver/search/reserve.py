@@ -28,7 +28,7 @@ class CertificateReserve:
     objective: Objective | None = None
 
     def set_aside(self, contender: Candidate | None = None) -> None:
-        """What the certificate will take, for the best version or a candidate that may replace it."""
+        """Keeps back what the certificate will take, for the best version or its contender."""
         workspace, scheduler = self.evaluator.workspace, self.evaluator.scheduler
         if not self.enabled:
             return
@@ -49,7 +49,7 @@ class CertificateReserve:
         self.evaluator.scheduler.runs_kept = 0
 
     def explanation(self) -> str:
-        """To follow the message that a cap is reached."""
+        """Returns a sentence to follow the message that a cap is reached."""
         if self.enabled and self.evaluator.workspace.origin.splits["test"]:
             return " A cap keeps room for the certificate, unless you add --no-certify."
         return ""
@@ -75,7 +75,7 @@ def experiments_needed(
     config: Config,
     promotions: int = 1,
 ) -> int:
-    """At most, for the certificate that follows so many more promotions. A gain takes one."""
+    """Returns the most experiments that a certificate takes after so many more promotions."""
     if objective is None:
         return 1
     since = history[[row.version for row in history].index(objective.against) + 1 :]

@@ -148,7 +148,9 @@ class Tries:
             per_task=per_task,
             use=use,
             parent_use=parent_use,
-            metrics=metric_means(draft.journal, evaluator.config.guards),
+            metrics=metric_means(
+                draft.journal, evaluator.config.guards, baseline=[Journal(workspace, parent)]
+            ),
             left_out=left_out,
             runs_left=self.runs_left,
         )

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable
 
-from evolver.selection.rates import rate_interval
+from evolver.selection.noise import rate_interval
 from evolver.suites.loading import Case, MatrixCell, Suite
 from evolver.suites.report import (
     AssertionStat,

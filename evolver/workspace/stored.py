@@ -98,6 +98,8 @@ class Conditions(Frozen):
     package_folders: tuple[str, ...]
     observed: Observed
     revisions: UpdateCounts = UpdateCounts()
+    env: dict[str, str] | None = None
+    """A digest of each setting in the `.env` files, and of no key. Up to release 1.1 none was kept."""
 
 
 class Record(Frozen):

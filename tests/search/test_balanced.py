@@ -5,7 +5,7 @@ import pytest
 
 import evolver
 from evolver.evaluation.weights import weighted_samples
-from evolver.selection.certificate import prove_gain
+from evolver.selection.verdicts import prove_gain
 from tests.initialising.test_doubts import init, rows
 
 

@@ -135,8 +135,8 @@ def test_an_outage_that_lasts_leaves_the_look_unfinished(loop):
     assert "unfinished" in unfinished.statement and unfinished.delta.low > 0
     loop.world["down"] = False
     start = len(loop.runs)
-    finished = loop.certify()
-    assert (finished.proven, finished.look, finished.failures, len(loop.runs) - start) == (True, 1, 0, 30)
+    finished = loop.certify()  # 15 pairs, and the baseline's second try of 20 runs that it lost
+    assert (finished.proven, finished.look, finished.failures, len(loop.runs) - start) == (True, 1, 0, 50)
 
 
 def test_one_sides_own_failures_stay(loop):

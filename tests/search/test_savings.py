@@ -7,8 +7,8 @@ import pytest
 import evolver
 from evolver.applying.message import commit_message
 from evolver.errors import InputError
-from evolver.selection.certificate import alpha_at
 from evolver.selection.margin import margin_at
+from evolver.selection.verdicts import alpha_at
 from evolver.types.tasks import Scored
 from tests.support.in_process import FunctionScorer, harness
 

@@ -1,21 +1,75 @@
-"""Puts a certificate's figures into its verdict and its sentence."""
+"""Puts a paired test into a certificate: its figures, its verdict and its sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
-from evolver.selection.certificate import alpha_at
+from evolver.evaluation.metrics import metric_means
+from evolver.search.paired_test import Claim, PairedTest
+from evolver.selection.margin import score_span, tasks_to_show
 from evolver.selection.saving import proves_saving
+from evolver.selection.verdicts import alpha_at, prove_gain
+from evolver.types.base import now
 from evolver.types.history import BASELINE, Certificate, CheckResult, Delta, Version
 from evolver.wording import ends_of, named, percent, show_margin, show_one_off_costs, show_saving, show_use
+from evolver.workspace.journal import mean
 
 NO_TASKS = "Not proven: there are no test tasks, so every score here comes from tasks that the proposer saw."
 NO_GAIN = "Not proven: the baseline is still the best version, so there is nothing to test."
 
 
-def supports_claim(figures: Certificate) -> bool:
-    """Whether the figures alone would prove its gain, or its saving."""
+def certificate_figures(
+    row: Version,
+    look: int,
+    test: PairedTest,
+    guards: Collection[str],
+    *,
+    confined: bool,
+) -> Certificate:
+    """Returns a certificate with no verdict and no statement yet."""
+    experiment, samples, objective = test.experiment, test.samples, row.objective
+    ours, theirs = (side.journal for side in experiment.sides)
+    our_use, their_use = experiment.per_task()
+    measured: dict[str, Any] = {}
+    if objective:
+        measured |= {"objective": objective.measure, "against": row.against, "within": objective.within}
+    if samples:
+        measured |= {"score": mean(samples.ours), "baseline_score": mean(samples.theirs), "delta": test.delta}
+        if objective is None:
+            proof = prove_gain(
+                samples.ours, samples.theirs, look, samples.clusters, test.tasks, samples.heaviest
+            )
+            measured["tasks_needed"] = proof.tasks_needed
+        else:
+            if use := experiment.use(objective.measure):
+                measured |= {"saving": use.certified_saving(test.alpha), "dearest_run": use.dearest}
+            measured["margin"] = test.margin
+            if measured["margin"] > objective.within:
+                span = score_span([*samples.ours, *samples.theirs], experiment.failure_score)
+                needed = tasks_to_show(min(1.0, objective.within / span), alpha_at(look + 1))
+                measured["tasks_needed"] = needed if needed > test.tasks else None
+    return Certificate(
+        version=row.version,
+        tasks=test.tasks,
+        look=look,
+        repeats=experiment.repeats,
+        confined=confined,
+        statement="",
+        failures=test.failures[0],
+        baseline_failures=test.failures[1],
+        per_task=our_use,
+        baseline_per_task=their_use,
+        metrics=metric_means(ours, guards, baseline=[theirs]),
+        baseline_metrics=metric_means(theirs, guards, baseline=[]),
+        issued_at=now(),
+        **measured,
+    )
+
+
+def claim_of(figures: Certificate) -> Claim:
+    """Returns what the figures alone would prove."""
     if figures.objective:
-        return _gap_in_saving(figures) is None
-    return figures.delta is not None and figures.delta.low > 0
+        return None if _gap_in_saving(figures) else "saving"
+    return "gain" if figures.delta and figures.delta.low > 0 else None
 
 
 def conclude(
@@ -25,7 +79,7 @@ def conclude(
     checks: Sequence[CheckResult],
     obstacle: str | None,
 ) -> Certificate:
-    """`obstacle` says why the experiment proves nothing, whatever its figures."""
+    """Adds the verdict. `obstacle` says why the experiment proves nothing, whatever its figures."""
     failed = [check for check in checks if not check.passed]
     if failed:
         obstacle = f"it fails the check {', '.join(check.name for check in failed)}."
@@ -37,7 +91,7 @@ def conclude(
     if figures.objective:
         obstacle = obstacle or _gap_in_saving(figures)
         facts = _saving_facts(figures, row, against)
-    proven = obstacle is None and supports_claim(figures)
+    proven = obstacle is None and claim_of(figures) is not None
     if proven:
         statement = f"Proven: {facts}"
     elif obstacle:
