@@ -1,6 +1,6 @@
 """Runs a version's checks: on its files before any task, and on what its tasks took afterwards."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from evolver.sandbox.box import Command, Finished, Sandbox
 from evolver.sandbox.network.wanted import UserCode
 from evolver.types.history import CheckResult, PerTask
 from evolver.types.runs import Program
+from evolver.vcs.git import globs
 from evolver.wording import ends_of, listed
 from evolver.workspace.programs import changed_files, paths_of
 
@@ -55,43 +56,68 @@ class Checks:
         }
 
     def before(
-        self, program: Program, baseline: Program, smoke: Callable[[], str | None]
+        self,
+        program: Program,
+        baseline: Program,
+        smoke: Callable[[], str | None],
+        *,
+        variables: Mapping[str, str] | None = None,
+        data_files: Collection[str] = (),
     ) -> list[CheckResult]:
-        """All run, so that one repair can mend all. A smoke run is paid for, so it needs the rest to pass."""
+        """Runs every check on a version's files. A smoke run is paid for, so it needs the rest to pass.
+
+        Commands also get `variables`. `data_files` lie among the files, and are no part of the harness.
+        """
+        ours, theirs = (
+            replace(each, files=tuple(file for file in each.files if file not in data_files))
+            for each in (program, baseline)
+        )
         problems: dict[str, str | None] = {}
         for name, check in self._checks.items():
             match check:
                 case CommandCheck():
-                    problems[name] = self._command(name, check, program, baseline)
+                    problems[name] = self._command(name, check, program, baseline, variables or {})
                 case HttpCheck():
-                    problems[name] = self._server(name, check, program, baseline)
+                    problems[name] = self._server(name, check, program, baseline, variables or {})
                 case UnchangedCheck():
-                    problems[name] = _changes(name, check, program, baseline)
+                    problems[name] = _changes(name, check, ours, theirs)
                 case SizeCheck():
-                    problems[name] = _excess_size(name, check, program)
+                    problems[name] = _excess_size(name, check, ours)
         smoke_names = [name for name, check in self._checks.items() if isinstance(check, SmokeCheck)]
         if smoke_names and not any(problems.values()):
             problems |= dict.fromkeys(smoke_names, smoke())
         return [_result(name, problem) for name, problem in problems.items()]
 
     def after(self, per_task: PerTask) -> list[CheckResult]:
-        """The limits on what a task takes, which only its runs can show."""
+        """Checks the limits on what a task takes, which only its runs can show."""
         return [
             _result(name, _excess_usage(check, per_task))
             for name, check in self._checks.items()
             if isinstance(check, UsageCheck)
         ]
 
-    def _command(self, name: str, check: CommandCheck, program: Program, baseline: Program) -> str | None:
-        with self._prepared(name, check, program, baseline) as command:
+    def _command(
+        self,
+        name: str,
+        check: CommandCheck,
+        program: Program,
+        baseline: Program,
+        variables: Mapping[str, str],
+    ) -> str | None:
+        with self._prepared(name, check, program, baseline, variables) as command:
             finished = self._sandbox.run(command)
             self._stop_for_hosts(name, finished, program, baseline)
             return finished.problem and finished.transcript(check.command, command.cwd)
 
-    def _server(self, name: str, check: HttpCheck, program: Program, baseline: Program) -> str | None:
+    def _server(
+        self, name: str, check: HttpCheck, program: Program, baseline: Program, variables: Mapping[str, str]
+    ) -> str | None:
         from evolver.checks.server import reserved_port, wrong_answer
 
-        with self._prepared(name, check, program, baseline) as command, reserved_port(name, check) as port:
+        with (
+            self._prepared(name, check, program, baseline, variables) as command,
+            reserved_port(name, check) as port,
+        ):
             env = {**command.env, "PORT": str(port), "PYTHONUNBUFFERED": "1"}
             with self._sandbox.start(replace(command, env=env)) as server:
                 problem = wrong_answer(server, port, check)
@@ -111,12 +137,17 @@ class Checks:
 
     @contextmanager
     def _prepared(
-        self, name: str, check: CommandCheck | HttpCheck, program: Program, baseline: Program
+        self,
+        name: str,
+        check: CommandCheck | HttpCheck,
+        program: Program,
+        baseline: Program,
+        variables: Mapping[str, str],
     ) -> Iterator[Command]:
         with self._sandbox.scratch() as folder, self._env() as env:
             copy = CheckCopy(program, folder, self._sandbox, self._harness, self._project)
             copy.bring(self._words[name], baseline)
-            yield copy.command(check.command, self._words[name], env, check.timeout_sec)
+            yield copy.command(check.command, self._words[name], {**variables, **env}, check.timeout_sec)
 
 
 def _result(name: str, problem: str | None) -> CheckResult:
@@ -126,13 +157,7 @@ def _result(name: str, problem: str | None) -> CheckResult:
 
 
 def _changes(name: str, check: UnchangedCheck, program: Program, baseline: Program) -> str | None:
-    from pathspec import GitIgnoreSpec
-
-    hint = f"Correct checks.{name}.files in .harness-evolver/config.json. Patterns are as in .gitignore."
-    try:
-        guarded = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in check.files)
-    except ValueError as error:
-        raise InputError(f"The check {name} has a bad pattern: {error}.", hint) from None
+    guarded = globs(check.files, f"checks.{name}.files in .harness-evolver/config.json")
     old, new = (
         replace(each, files=tuple(filter(guarded.match_file, each.files))) for each in (baseline, program)
     )
@@ -167,7 +192,7 @@ def _excess_size(name: str, check: SizeCheck, program: Program) -> str | None:
 
 
 def _lines(path: Path) -> int:
-    """A binary file has none."""
+    """Counts a file's lines. A binary file has none."""
     data = path.read_bytes()
     if not data or b"\0" in data:
         return 0

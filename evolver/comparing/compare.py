@@ -1,7 +1,9 @@
 """Runs both sides on all tasks, in pairs, and says what that shows."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +27,11 @@ from evolver.settings_file import read_settings
 from evolver.types.comparison import Comparison
 from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE
-from evolver.wording import last_line
+from evolver.wording import last_line, listed
 
 _SET_IN_CI = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID")
 _NO_TRACING = {"eval": {"langsmith": {"enabled": False}}}
+_LACKS_A_PACKAGE = re.compile(r"ModuleNotFoundError|ImportError|Cannot find (module|package)")
 _MAY_QUOTE = "The error may quote a task, so it takes --reveal to show it."
 
 
@@ -54,8 +57,10 @@ def compare_sides(
     with scratch_folder() as scratch:
         setup = set_up(base, head, working, flags, scratch, on_event, show_text=show_text)
         workspace = setup.workspace
+        if any(side.variables for side in setup.sides):
+            run_options["warm"] = False  # A library may read a variable as it is imported.
         config = workspace.config({**to_settings(run_options), **_NO_TRACING})
-        with start_project(workspace, config, on_event) as project:
+        with start_project(workspace, config, on_event, unset=setup.surroundings.unset) as project:
             try:
                 experiment = _run(project, setup)
             except ScorerFault:
@@ -65,6 +70,8 @@ def compare_sides(
             ours, theirs = (side.journal for side in experiment.sides)
             flips = flips_between(workspace, theirs, ours, setup.shown)
             comparison = comparison_of(experiment, project, setup, flips, for_now.get("within"))
+            comparison = _with_changes_not_run(comparison, experiment, setup)
+            comparison = _with_checks(comparison, project, setup)
     if output:
         write_comparison(comparison, flips, project.config, output)
     return comparison
@@ -85,9 +92,14 @@ def _run(project: Project, setup: Setup) -> Experiment:
             raise InputError(f"The {failure.step} fails in {side.name}.", failure.output) from None
     _require_no_refusal(project)
     folder = workspace.private / "pairs"
-    sides = evaluator.load_apart(HEAD, folder), evaluator.load_apart(BASELINE, folder)
+    base, head = setup.sides
+    sides = (
+        replace(evaluator.load_apart(HEAD, folder), variables=head.variables),
+        replace(evaluator.load_apart(BASELINE, folder), variables=base.variables),
+    )
     for warning in evaluator.executor.import_warnings(sides[0].program):
         report.warning(warning)
+        setup.surroundings.note_import(warning)
     seed, repeats = workspace.origin.fingerprint, project.config.eval.repeats
     experiment = Experiment(evaluator, sides, workspace.all_tasks, seed, report, repeats)
 
@@ -102,7 +114,7 @@ def _run(project: Project, setup: Setup) -> Experiment:
 
 
 def _require_no_refusal(project: Project) -> None:
-    """The head is the user's own code too, so a host that it wants is theirs to choose."""
+    """Stops for a host that the head's build wants, since the head is the user's own code too."""
     evaluator = project.evaluator
     evaluator.wanted_hosts.users_own.add(HEAD)
     built = evaluator.preparer.prepare(evaluator.load(HEAD)).build
@@ -119,7 +131,54 @@ def _require_a_working_side(experiment: Experiment, pairs: Sequence[PairKey], se
     error = next((last_line(run.error or "") for run in runs if run.task in shown), "")
     if not shown:
         error = _MAY_QUOTE
+    hints = [
+        "Check that the harness's keys are set and its packages installed, and that its services are up."
+    ]
+    if any(side.read_files for side in setup.sides):
+        hints.append("Each side has its own copy of a --read path that differs. Open it by a relative path.")
     raise OutsideError(
         f"Both sides fail on each of the {len(pairs)} tasks tried. {error}".strip(),
-        "Check that the harness's keys are set and its packages installed, and that its services are up.",
+        "\n".join([*hints, *setup.surroundings.not_run]),
     )
+
+
+def _with_changes_not_run(comparison: Comparison, experiment: Experiment, setup: Setup) -> Comparison:
+    """Makes the verdict `unclear` where a part of the change was not run. A loss in the rest stands."""
+    reasons = setup.surroundings.not_run
+    if not reasons:
+        return comparison
+    errors = (run.error or "" for run in experiment.sides[0].journal.runs.values())
+    if comparison.verdict == "worse" and not any(map(_LACKS_A_PACKAGE.search, errors)):
+        return comparison.model_copy(update={"caveats": (*reasons, *comparison.caveats)})
+    statement = " ".join(["A part of the change could not be run.", *reasons])
+    return comparison.model_copy(update={"verdict": "unclear", "statement": statement})
+
+
+def _with_checks(comparison: Comparison, project: Project, setup: Setup) -> Comparison:
+    """Runs the named checks on the head, and makes the verdict `worse` if one fails."""
+    evaluator, (base, head) = project.evaluator, setup.sides
+    if not project.config.checks:
+        return comparison
+
+    def smoke() -> str | None:
+        runs = len(setup.workspace.all_tasks) * project.config.eval.repeats
+        return "It failed on every task." if comparison.failures >= runs else None
+
+    project.services.report.progress(f"{setup.head.name}: checks")
+    results = project.checks.before(
+        evaluator.preparer.prepare(evaluator.load(HEAD)).program,
+        evaluator.load(BASELINE).program,
+        smoke,
+        variables=head.variables,
+        data_files={name for side in (base, head) for name in side.read_files.keys() - side.harness.files},
+    )
+    if comparison.per_task:
+        results += project.checks.after(comparison.per_task)
+    failed = [result for result in results if not result.passed]
+    if not failed:
+        return comparison
+    names = listed([result.name for result in failed])
+    why = last_line(project.services.mask.text(failed[0].output))
+    statement = f"It fails the {'checks' if len(failed) > 1 else 'check'} {names}: {why}"
+    caveats = tuple(dict.fromkeys([*setup.surroundings.not_run, *comparison.caveats]))
+    return comparison.model_copy(update={"verdict": "worse", "statement": statement, "caveats": caveats})

@@ -1,7 +1,6 @@
 """Reads the tasks, the scorer and both harnesses into a folder that lasts for one comparison."""
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, cast
 
 from evolver.comparing.fairness import history_caveats, scoring_caveats
 from evolver.comparing.sides import Revision, harness_of, open_revision, require_entry
+from evolver.comparing.surroundings import Side, Surroundings
 from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import InitInputs, read_inputs
@@ -16,7 +16,6 @@ from evolver.initialising.layout import lay_out_inputs
 from evolver.initialising.tasks import split_sizes
 from evolver.intake.harness import HarnessSource
 from evolver.options import InitOptions, overlaid
-from evolver.runtime.environment import find_env_files
 from evolver.settings_file import NAME, read_settings
 from evolver.tasks.split_record import NAME as SPLIT_RECORD
 from evolver.tasks.split_record import SplitRecord
@@ -24,12 +23,11 @@ from evolver.types.events import Event, Listener, tell
 from evolver.types.tasks import Task
 from evolver.updating.settings import changed_options, kept_config, present_options
 from evolver.updating.tasks import newly_quoted
-from evolver.vcs.git import git_dirs, work_tree
-from evolver.wording import counted
+from evolver.vcs.git import git_dirs, untracked_paths, work_tree
+from evolver.wording import counted, listed
 from evolver.workspace.files import FOLDER
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import lay_files
-from evolver.workspace.stored import Origin
 
 HEAD = "head"
 """The base is the folder's baseline."""
@@ -45,10 +43,13 @@ class Setup:
     shown: list[Task]
     """Those whose text may be shown."""
     caveats: list[str]
+    sides: tuple[Side, Side]
+    """The base, and the head."""
+    surroundings: Surroundings
 
 
 def working_folder(start: Path) -> Path:
-    """The nearest with settings or a project, within the repository."""
+    """Returns the nearest folder with settings or a project, within the repository."""
     start = start.resolve()
     top = work_tree(start) or start
     folders = [folder for folder in (start, *start.parents) if folder.is_relative_to(top)]
@@ -56,7 +57,7 @@ def working_folder(start: Path) -> Path:
 
 
 def _project_near(working: Path, options: Mapping[str, Any]) -> Workspace | None:
-    """The one whose test tasks these may be: here, above the task file, or in git's main work tree."""
+    """Finds the project that may seal these tasks: here, above the task file, or in the main work tree."""
     top = work_tree(working) or working
     tasks = (working / options.get("tasks", "")).resolve()
     folders = [working, *(folder for folder in tasks.parents if folder.is_relative_to(top))]
@@ -77,7 +78,7 @@ def set_up(
     *,
     show_text: bool,
 ) -> Setup:
-    """The paths in `flags` start at the working folder."""
+    """Lays both sides out in `scratch`. The paths in `flags` start at the working folder."""
     base = open_revision(base_name, working, scratch / "base")
     head = open_revision(head_name, working, scratch / "head")
     own = Workspace(working / FOLDER)
@@ -100,17 +101,25 @@ def set_up(
     # All are scored as one split. No warning quotes a validation task.
     split = "search" if len(shown) == len(tasks) else "validation"
     tasks = [task.model_copy(update={"split": split}) for task in tasks]
-    lay_out_inputs(workspace, replace(inputs, harness=base_harness, tasks=tasks))
-    lay_files(inputs.harness.files, workspace.version_dir(HEAD))
-    workspace.save(_as_in_working_folder(inputs, head, workspace, tasks))
+    sides = Side(base, base_harness), Side(head, inputs.harness)
+    answers = list(map(workspace.to_user_path, inputs.origin.answer_paths))
+    if project:
+        answers += map(project.to_user_path, project.origin.answer_paths)
+    surroundings = Surroundings(*sides, working, inputs.stored_config.harness, answers)
+    _lay_out(workspace, replace(inputs, tasks=tasks), sides, surroundings)
 
     caveats = [
         *history_caveats(base, head, working),
         *scoring_caveats([base, head], inputs, workspace),
     ]
-    if quoted := newly_quoted(tasks, inputs.harness.files, base_harness.files):
+    if quoted := newly_quoted(tasks, sides[1].files, sides[0].files):
         caveats.append(f"The change quotes {counted(len(quoted), 'task')}, so a gain on those says little.")
-    return Setup(workspace, base, head, search, shown, caveats)
+    if base.commit and head.folder == working:
+        untracked = untracked_paths(work_tree(working) or working)
+        old = sides[0].files
+        if new := [name for name, file in sides[1].files.items() if file in untracked and name not in old]:
+            caveats.append(f"Git does not hold {listed(new, 4)}, so that counts as a part of the change.")
+    return Setup(workspace, base, head, search, shown, caveats, sides, surroundings)
 
 
 def _with_split(
@@ -177,7 +186,7 @@ def _read(
     project: Workspace | None,
     on_event: Listener,
 ) -> tuple[InitInputs, HarnessSource]:
-    """The inputs hold the head's harness."""
+    """Returns the inputs, which hold the head's harness, and the base's harness."""
     working, bases = workspace.project, []
     known = {name: value for name, value in options.items() if name in InitOptions.__annotations__}
     if "harness" not in options and base.commit:
@@ -200,17 +209,17 @@ def _read(
     return inputs, bases[0]
 
 
-def _as_in_working_folder(
-    inputs: InitInputs, head: Revision, workspace: Workspace, tasks: Sequence[Task]
-) -> Origin:
-    """A commit has no `.env` and no installed packages, so both sides get the working folder's."""
-    origin = inputs.origin.model_copy(update={"splits": split_sizes(tasks)})
-    if head.commit is None:
-        return origin
-    root = Path(os.path.normpath(workspace.project / os.path.relpath(inputs.harness.root, head.folder)))
-    entry_folder = (root / inputs.harness.entry).parent if inputs.harness.entry else root
-    with contextlib.chdir(workspace.project):
-        env_files = map(workspace.from_user_path, find_env_files(entry_folder, root))
-    return origin.model_copy(
-        update={"harness_root": workspace.from_user_path(root), "env_files": tuple(env_files)}
-    )
+def _lay_out(
+    workspace: Workspace, inputs: InitInputs, sides: tuple[Side, Side], surroundings: Surroundings
+) -> None:
+    base, head = sides
+    config = inputs.stored_config.model_copy(update={"harness": surroundings.harness})
+    harness = replace(base.harness, files=base.files)
+    lay_out_inputs(workspace, replace(inputs, harness=harness, stored_config=config))
+    lay_files(head.files, workspace.version_dir(HEAD))
+    origin = {
+        "splits": split_sizes(inputs.tasks),
+        "harness_root": workspace.from_user_path(head.revision.lasting(head.harness.root)),
+        "env_files": tuple(map(workspace.from_user_path, surroundings.env_files)),
+    }
+    workspace.save(inputs.origin.model_copy(update=origin))

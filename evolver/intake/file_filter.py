@@ -6,8 +6,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evolver.errors import InputError
-from evolver.vcs.git import ignored_paths, is_linked_worktree, is_repository
+from evolver.vcs.git import globs, ignored_paths, is_linked_worktree, is_repository
 from evolver.wording import listed
 from evolver.workspace.programs import RESERVED
 
@@ -110,20 +109,6 @@ class FileFilter:
         if self.root not in target.parents or not target.is_file():
             return "links that lead to no file in this folder"
         return None if self.admits(target) else "links to files that are left out"
-
-
-def globs(patterns: Sequence[str], flag: str) -> "GitIgnoreSpec":
-    """Globs as `.gitignore` reads them."""
-    from pathspec import GitIgnoreSpec
-
-    try:
-        return GitIgnoreSpec.from_lines(
-            f"/{glob[2:]}" if glob.startswith("./") else glob for glob in patterns
-        )
-    except ValueError as error:
-        raise InputError(
-            f"{flag}: {error}.", "Write a glob as in .gitignore, such as 'app/**/*.py'."
-        ) from None
 
 
 def _git_name(path: Path, top: Path) -> str:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from evolver.errors import InputError
 from evolver.intake.entry import command_words, default_words, entry_in, named_entry, obvious_entry
-from evolver.intake.file_filter import FileFilter, globs
+from evolver.intake.file_filter import FileFilter
 from evolver.intake.imports import import_root, needed_files
+from evolver.vcs.git import globs
 
 MAX_MB = 200
 

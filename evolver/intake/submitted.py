@@ -5,9 +5,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.intake.file_filter import FileFilter, globs
+from evolver.intake.file_filter import FileFilter
 from evolver.intake.harness import check_size
 from evolver.intake.imports import needed_files
+from evolver.vcs.git import globs
 from evolver.workspace.folder import Workspace
 
 _LEAVE_OUT = "Move it out of the folder, or list it in .gitignore."

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from evolver.errors import InputError
 from evolver.sandbox.scratch import scratch_folder
 from evolver.vcs.git import Blob, FileChange, work_tree
 
+SUBMODULE = "160000"
+"""The mode of a submodule in a tree."""
 _NOBODY = {
     f"GIT_{who}_{part}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -28,22 +31,28 @@ class Repository:
 
         self.top = top
         self._git = git.Git(top)
-        self._entries: dict[Path, list[str]] | None = None
+        self._entries: dict[str, dict[str, tuple[str, str]]] = {}
 
     def commit_of(self, ref: str) -> str | None:
         status, output, _ = self._try("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
         return None if status else output.decode().strip()
 
+    def entries(self, commit: str) -> dict[str, tuple[str, str]]:
+        """Returns the mode and the hash of each of a commit's files and submodules, by name."""
+        if commit not in self._entries:
+            listing = self._run("ls-tree", "-rz", commit)
+            rows = (re.split("[ \t]", os.fsdecode(row), maxsplit=3) for row in listing.split(b"\0") if row)
+            self._entries[commit] = {name: (mode, digest) for mode, _, digest, name in rows}
+        return self._entries[commit]
+
     def read(self, path: Path) -> Blob | None:
-        """The file in the last commit, as a checkout would write it."""
-        if self._entries is None:
+        """Returns the file in the last commit, as a checkout would write it."""
+        if "HEAD" not in self._entries:
             self._run("status", "--porcelain", "--untracked-files=no")  # says why git refuses, if it does
             if not self.commit_of("HEAD"):
                 raise InputError(f"{self.top} has no commit to branch from.", "Commit your files first.")
-            rows = (row.split(b"\t", 1) for row in self._run("ls-tree", "-rz", "HEAD").split(b"\0") if row)
-            self._entries = {self.top / os.fsdecode(name): about.decode().split() for about, name in rows}
-        mode, kind, digest = self._entries.get(path, ("", "", ""))
-        if kind != "blob":
+        mode, digest = self.entries("HEAD").get(os.path.relpath(path, self.top), ("", ""))
+        if mode in ("", SUBMODULE):
             return None
         data = b""
         with contextlib.suppress(OSError):  # most files are as committed, which saves a process each
@@ -63,6 +72,8 @@ class Repository:
             or self._try("check-ref-format", f"refs/heads/{branch}")[0]
         ):
             raise InputError(f"--branch: {branch!r} is no name for a branch.", "Try one like better-routing.")
+        for path, _ in files:
+            self._refuse_submodule(path)
         with scratch_folder() as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             content = Path(scratch, "content")
@@ -90,6 +101,15 @@ class Repository:
 
     def delete_branch(self, branch: str) -> None:
         self._run("branch", "-D", branch)
+
+    def _refuse_submodule(self, path: Path) -> None:
+        for folder in Path(self._name(path)).parents:
+            if self.entries("HEAD").get(folder.as_posix(), ("",))[0] == SUBMODULE:
+                raise InputError(
+                    f"{self._name(path)} lies in the submodule {folder}, so no branch of {self.top} can "
+                    "hold its change. Nothing was changed.",
+                    f"Leave --branch out to write the files in place. Then commit in {folder} first.",
+                )
 
     def _name(self, path: Path) -> str:
         if self.top not in path.parents:

@@ -3,12 +3,17 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from evolver.errors import InputError
 from evolver.types.runs import Program
 from evolver.vcs.lines import is_text, split_lines, unified_hunks
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 
 @dataclass(frozen=True)
@@ -135,17 +140,43 @@ def _pointed_to(file: Path, prefix: str = "") -> Path | None:
     return target if (target / "HEAD").is_file() else None
 
 
+def globs(patterns: Sequence[str], flag: str) -> "GitIgnoreSpec":
+    """Reads globs as `.gitignore` does, with `./` for the top. `flag` names their source in an error."""
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(
+            f"/{glob[2:]}" if glob.startswith("./") else glob for glob in patterns
+        )
+    except ValueError as error:
+        raise InputError(
+            f"{flag}: {error}.", "Write a glob as in .gitignore, such as 'app/**/*.py'."
+        ) from None
+
+
 def ignored_paths(folder: Path) -> set[Path] | None:
-    """What git ignores below `folder`. None where git has no say, or ignores the whole folder."""
+    """Returns what git ignores below `folder`, or None where git has no say or ignores the whole folder."""
+    paths = _listed_by_git(folder, "--others", "--ignored", "--exclude-standard", "--directory")
+    return None if paths is None or folder in paths else paths
+
+
+def untracked_paths(folder: Path) -> set[Path]:
+    """Returns the files below `folder` that git neither holds nor ignores."""
+    return _listed_by_git(folder, "--others", "--exclude-standard") or set()
+
+
+def is_tracked(path: Path) -> bool:
+    """Says whether git holds the path, or anything below it."""
+    return bool(_listed_by_git(path.parent, "--", f":(literal){path.name}"))
+
+
+def _listed_by_git(folder: Path, *arguments: str) -> set[Path] | None:
     if not work_tree(folder) or not shutil.which("git"):
         return None
     import git
 
     try:
-        listing = git.Git(folder).ls_files(
-            "-z", "--others", "--ignored", "--exclude-standard", "--directory", stdout_as_string=False
-        )
+        listing = git.Git(folder).ls_files("-z", *arguments, stdout_as_string=False)
     except git.GitError:
         return None
-    paths = {folder / os.fsdecode(name) for name in listing.split(b"\0") if name}
-    return None if folder in paths else paths
+    return {folder / os.fsdecode(name) for name in listing.split(b"\0") if name}

@@ -1,6 +1,5 @@
 """Reads earlier commits, and touches neither the working tree nor the index."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -44,20 +43,19 @@ class CommitHistory(Repository):
             f"Check its name, or run `git fetch`. The latest are: {', '.join(branches.split()) or 'none'}.",
         )
 
-    def export(self, commit: str, folder: Path) -> None:
-        """Writes its files as a checkout would."""
-        index = {"GIT_INDEX_FILE": f"{folder}.index"}
-        folder.mkdir()
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Writes a commit's files into a new repository, which has their index and ignores all else."""
+        index = {"GIT_INDEX_FILE": f"{folder}/.git/index"}
+        (folder / ".git/info").mkdir(parents=True)
+        (folder / ".git/info/exclude").write_text("*\n")
+        hashes = self._word("rev-parse", "--show-object-format")
+        self._run("init", "--template=", f"--object-format={hashes}", GIT_DIR=f"{folder}/.git")
         self._run(
             "-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "read-tree", commit, **index
         )
         self._run("checkout-index", "--all", f"--prefix={folder}/", **index)
 
-    def submodules(self, commit: str) -> list[str]:
-        rows = self._run("ls-tree", "-rz", commit).split(b"\0")
-        return [os.fsdecode(row.split(b"\t", 1)[1]) for row in rows if row.startswith(b"160000")]
-
     def count_between(self, old: str, new: str, *, marked: bool = False) -> int:
-        """The commits that `new` has and `old` lacks. With `marked`, those that evolver made."""
+        """Counts the commits that `new` has and `old` lacks. With `marked`, only those that evolver made."""
         only = [f"--grep=^ *{TRAILER}: "] if marked else []
         return int(self._word("rev-list", "--count", *only, f"{old}..{new}"))

@@ -180,6 +180,13 @@ class TestHttp:
         assert self.serve(bench, "200", port=port).passed
 
 
+def test_unchanged_with_a_leading_dot_guards_only_that_file(bench):
+    baseline = {**GOOD, "config.json": "a", "prompts/config.json": "a"}
+    check = {"kind": "unchanged", "files": ["./config.json"]}
+    assert bench.run(check, baseline | {"prompts/config.json": "b"}, baseline).passed
+    assert not bench.run(check, baseline | {"config.json": "b"}, baseline).passed
+
+
 def test_unchanged_names_what_was_changed_added_or_deleted(bench):
     baseline = {**GOOD, "tests/a.py": "a", "tests/b.py": "b", "LICENSE": "c"}
     check = {"kind": "unchanged", "files": ["./tests/", "LICENSE", "conftest.py"]}
