@@ -1,6 +1,6 @@
 """Opens a project for a command that runs tasks, with the executor and scorer that its settings name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -73,12 +73,14 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
 
 
 @contextmanager
-def start_project(workspace: Workspace, config: Config, on_event: Listener) -> Iterator[Project]:
-    """For a caller that holds the lock."""
+def start_project(
+    workspace: Workspace, config: Config, on_event: Listener, *, unset: Collection[str] = ()
+) -> Iterator[Project]:
+    """Opens the project for a caller that holds the lock. No process gets the variables in `unset`."""
     check_resident(config)
     config = with_stored_hosts(config, workspace)
     history = History(workspace)
-    environ = project_environment(workspace)
+    environ = {name: value for name, value in project_environment(workspace).items() if name not in unset}
     refuse_unsupported(config)
     with ExitStack() as stack:
         host = _join_cluster(config, stack)

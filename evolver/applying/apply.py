@@ -1,16 +1,22 @@
 """Writes a version into the user's own files or onto a new branch, and takes that back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from evolver import state
-from evolver.applying.follow_up import follow_ups
 from evolver.applying.message import commit_message
-from evolver.applying.moved import require_harness_folder
-from evolver.applying.plan import ApplyPlan, MergeBases, UserPaths, find_user_paths, plan_changes
+from evolver.applying.plan import (
+    ApplyPlan,
+    MergeBases,
+    UserPaths,
+    find_user_paths,
+    plan_changes,
+    require_harness_folder,
+)
 from evolver.applying.writes import Application, UndoStack, obstacles, read_user_file
+from evolver.builds.inputs import input_files
 from evolver.conditions.certificates import (
     caveats_of,
     current_certificate,
@@ -171,7 +177,7 @@ def _plan(
 def _plan_commit(
     workspace: Workspace, bases: MergeBases, user_paths: UserPaths, repository: Repository
 ) -> ApplyPlan:
-    """Against the last commit. A baseline file that was never committed is added if it changes."""
+    """Plans against the last commit. A baseline file that was never committed is added if it changes."""
     names = {path.resolve(): name for name, path in user_paths.known.items()}
     uncommitted = {path for path in names if path.is_file() and repository.read(path) is None}
 
@@ -243,3 +249,30 @@ def _warnings(
             f"The result is not exactly what was scored, since {cause}: {listed(plan.unmeasured)}"
         )
     return warnings
+
+
+def follow_ups(
+    workspace: Workspace, user_paths: UserPaths, changed: Collection[Path], packages: Collection[str] = ()
+) -> list[str]:
+    """Returns what the user must do once the files in `changed` are written: install, and build again."""
+    if not changed:
+        return []
+    steps = []
+    if packages:
+        steps.append(
+            f"It needs new packages, which evolver does not install for you: {listed([*packages], 50)}"
+        )
+    known = {path.resolve(): name for name, path in user_paths.known.items()}
+    inside = [path for path in changed if path in known or path.is_relative_to(user_paths.root)]
+    names = [known.get(path) or path.relative_to(user_paths.root).as_posix() for path in inside]
+    try:
+        harness = workspace.config().harness
+        inputs = input_files(names, harness.build_inputs)
+    except InputError:  # `apply` works beside a mistake in the settings
+        return steps
+    if harness.build and inputs:
+        steps.append(
+            f"A rebuild is due, since this changes {listed(sorted(inputs), 5)}. "
+            f"Remove what your last build made, then run: {harness.build}"
+        )
+    return steps

@@ -15,7 +15,7 @@ def commit_message(
     caveats: Sequence[str],
     unmeasured: Sequence[str],
 ) -> str:
-    """`line` leads from the baseline to the version. `unmeasured` files differ from what was scored."""
+    """Writes the message for the last version of `line`. `unmeasured` files differ from what was scored."""
     paragraphs = [_title(line[-1], certificate)]
     if unmeasured:
         paragraphs = [f"Apply harness {line[-1].version} over other edits: not what was scored"]
@@ -48,7 +48,7 @@ def _step(row: Version) -> str:
 
 
 def _as_text(paragraph: str) -> str:
-    """The indent keeps a wrapped line from being read as a trailer, a comment or the start of a patch."""
+    """Wraps a paragraph, with an indent so that no line reads as a trailer, a comment or a patch."""
     printable = "".join(char if char.isprintable() else " " for char in paragraph)
     text = inert(" ".join(printable.split()))
     return textwrap.fill(text, 72, subsequent_indent="  ", break_on_hyphens=False)

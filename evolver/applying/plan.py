@@ -2,12 +2,12 @@
 
 import filecmp
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from evolver.applying.moved import why_missing
 from evolver.errors import InputError
 from evolver.intake.file_filter import FileFilter
 from evolver.settings_file import NAME
@@ -42,7 +42,7 @@ class UserPaths:
         return self.known.get(name, self.root / name)
 
     def real(self, name: str) -> Path:
-        """With links followed. A proposer chose the name, so it must stay among the harness's files."""
+        """Resolves a name's links. A proposer chose it, so it must stay among the harness's files."""
         path = Path(os.path.realpath(self.typed(name)))
         if name in self.known:
             return path
@@ -162,7 +162,7 @@ def _has_other_name(name: str, user_paths: UserPaths, target: Program) -> bool:
 
 
 def _start(found: Blob | None, applied: Sequence[Blob | None], line: Sequence[Blob | None]) -> Blob | None:
-    """What the user's file stems from: they may have applied, merged or reverted an earlier version."""
+    """Returns what the user's file stems from: they may have applied, merged or reverted a version."""
     baseline = line[0]
     if found in (*applied, *line):
         return found
@@ -180,3 +180,43 @@ def _start(found: Blob | None, applied: Sequence[Blob | None], line: Sequence[Bl
         return sum(edit.end - edit.start + len(edit.lines) for edit in edits(split_lines(start.data), lines))
 
     return min(filter(None, dict.fromkeys([*applied, baseline, *held])), key=distance, default=None)
+
+
+def require_harness_folder(workspace: Workspace) -> None:
+    stored = workspace.origin.harness_root
+    if stored is None or workspace.to_user_path(stored).is_dir():
+        return
+    old = workspace.to_user_path(stored)
+    new = _new_root(workspace)
+    cause = f"it has moved to {os.path.relpath(new, workspace.project)}" if new else "it was moved or deleted"
+    target = shlex.quote(os.path.relpath(new, old.parent)) if new else "NEW_FOLDER"
+    raise InputError(
+        f"The harness's folder {stored} is no longer there: {cause}. Nothing was changed.",
+        f"Move it back, or link the old name to it: ln -s {target} {shlex.quote(stored)}",
+    )
+
+
+def why_missing(workspace: Workspace, content: bytes) -> str:
+    """Says where the file that held `content` has gone. A copy that `init` saw is no sign of a move."""
+    known = {workspace.to_user_path(file) for file in workspace.origin.harness_files.values()}
+    for file in _files(workspace):
+        if content and file not in known and _holds(file, content):
+            return f"it is no longer there, and seems to have moved to {file.relative_to(workspace.project)}"
+    return "you have moved or deleted it"
+
+
+def _new_root(workspace: Workspace) -> Path | None:
+    """Returns the one folder that holds the entry under its old name."""
+    entry = Path(workspace.config().harness.entry).parts
+    if not entry:
+        return None
+    found = [file for file in _files(workspace) if file.parts[-len(entry) :] == entry]
+    return found[0].parents[len(entry) - 1] if len(found) == 1 else None
+
+
+def _files(workspace: Workspace) -> list[Path]:
+    return list(FileFilter(workspace.project, (), ()).walk(workspace.project))
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    return file.stat().st_size == len(content) and file.read_bytes() == content

@@ -57,7 +57,7 @@ class UndoStack:
 
     @property
     def versions_in_files(self) -> list[str]:
-        """Those that were not put on a branch, the latest first."""
+        """The versions that were not put on a branch, the latest first."""
         return [done.version for done in reversed(self.stack) if done.branch is None]
 
     def push(self, application: Application) -> None:
@@ -89,7 +89,7 @@ class UndoStack:
         self._mark(done=True)
 
     def plan_undo(self) -> ApplyPlan:
-        """Edits that the user has made since are kept."""
+        """Plans taking the last application back, and keeps the edits that the user has made since."""
         plan = ApplyPlan()
         for step in self.stack[-1].steps:
             path = self._workspace.to_user_path(step.path)
@@ -125,7 +125,7 @@ class UndoStack:
         self.pop()
 
     def backup_of(self, name: str) -> Path | None:
-        """The user's file as it was before the last application."""
+        """Returns the user's file as it was before the last application."""
         for step in self.stack[-1].steps:
             if step.before and shown(self._workspace, self._workspace.to_user_path(step.path)) == name:
                 return self._folder / step.before.digest
@@ -156,7 +156,7 @@ def read_user_file(path: Path) -> Blob | None:
 
 
 def obstacles(files: Mapping[Path, FileChange]) -> dict[str, str]:
-    """What would stop the writing halfway."""
+    """Returns what would stop the writing halfway."""
     going = {path for path, change in files.items() if change.new is None}
     found = {}
     for path, change in files.items():
@@ -171,7 +171,7 @@ def obstacles(files: Mapping[Path, FileChange]) -> dict[str, str]:
 
 
 def write_changes(files: Mapping[Path, FileChange]) -> None:
-    """Into a copy, which needs no undo. A folder in a file's way is removed, so ask `obstacles` first."""
+    """Writes into a copy, with no undo. A folder in a file's way is removed, so ask `obstacles` first."""
     for path, change in files.items():  # first, since a file and a folder may change places
         if change.new is None or path.is_dir():
             remove(path)
@@ -183,7 +183,7 @@ def write_changes(files: Mapping[Path, FileChange]) -> None:
 
 
 def _mode_for(path: Path, blob: Blob) -> int:
-    """The user's own permissions, but for the executable bit."""
+    """Returns the user's own permissions, but for the executable bit."""
     mode = stat.S_IMODE(path.stat().st_mode) if path.is_file() else 0o644
     if bool(mode & stat.S_IXUSR) == blob.executable:
         return mode

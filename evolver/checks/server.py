@@ -21,7 +21,7 @@ _one_server = threading.Lock()
 
 @contextmanager
 def reserved_port(name: str, check: HttpCheck) -> Iterator[int]:
-    """Servers take turns, so that none can answer for another."""
+    """Gives a server its port. Servers take turns, so that none can answer for another."""
     with _one_server:
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -58,7 +58,7 @@ def wrong_answer(server: Process, port: int, check: HttpCheck) -> str | None:
 
 
 def _get(port: int, path: str, timeout: float) -> tuple[int, str]:
-    """Straight to loopback: no proxy is used, and no redirect is followed."""
+    """Sends a GET straight to loopback, with no proxy and no redirect."""
     with closing(http.client.HTTPConnection(_HOST, port, timeout=timeout)) as connection:
         connection.request("GET", path)
         response = connection.getresponse()

@@ -23,7 +23,7 @@ _PYTEST_FILES = ("tests", "test", "test_*.py", "*_test.py", "conftest.py", "pyte
 
 
 def split_line(name: str, line: str) -> list[str]:
-    """The words of a check's shell line, with operators apart."""
+    """Returns the words of a check's shell line, with operators apart."""
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     lexer.commenters = ""
@@ -131,5 +131,5 @@ class CheckCopy:
         return any(within(os.path.realpath(path), hidden) for hidden in self._sandbox.hidden)
 
     def _is_linked(self, target: Path) -> bool:
-        """Whether it leads out of the copy, as `node_modules` and the paths of `--read` do."""
+        """Says whether it leads out of the copy, as `node_modules` and the paths of `--read` do."""
         return not within(os.path.realpath(target), os.path.realpath(self._folder))

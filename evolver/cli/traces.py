@@ -79,7 +79,7 @@ def _readable_copy(trace: "TaskTrace") -> "TaskTrace":
 
 
 def _show_short(trace: "TaskTrace", neighbour: "TaskTrace", most: int) -> None:
-    from evolver.reports.excerpts import excerpt, log_end
+    from evolver.reports.traces import excerpt, log_end
 
     _heading(trace)
     _line("input", excerpt(trace.input, neighbour.input, most))

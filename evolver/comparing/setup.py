@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from evolver.comparing.fairness import history_caveats, scoring_caveats
 from evolver.comparing.sides import Revision, harness_of, open_revision, require_entry
-from evolver.comparing.surroundings import Side, Surroundings
+from evolver.comparing.surroundings import Side, Surroundings, change_caveats
 from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import InitInputs, read_inputs
@@ -22,9 +22,8 @@ from evolver.tasks.split_record import SplitRecord
 from evolver.types.events import Event, Listener, tell
 from evolver.types.tasks import Task
 from evolver.updating.settings import changed_options, kept_config, present_options
-from evolver.updating.tasks import newly_quoted
-from evolver.vcs.git import git_dirs, untracked_paths, work_tree
-from evolver.wording import counted, listed
+from evolver.vcs.git import git_dirs, work_tree
+from evolver.wording import counted
 from evolver.workspace.files import FOLDER
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import lay_files
@@ -111,14 +110,8 @@ def set_up(
     caveats = [
         *history_caveats(base, head, working),
         *scoring_caveats([base, head], inputs, workspace),
+        *change_caveats(*sides, tasks, working),
     ]
-    if quoted := newly_quoted(tasks, sides[1].files, sides[0].files):
-        caveats.append(f"The change quotes {counted(len(quoted), 'task')}, so a gain on those says little.")
-    if base.commit and head.folder == working:
-        untracked = untracked_paths(work_tree(working) or working)
-        old = sides[0].files
-        if new := [name for name, file in sides[1].files.items() if file in untracked and name not in old]:
-            caveats.append(f"Git does not hold {listed(new, 4)}, so that counts as a part of the change.")
     return Setup(workspace, base, head, search, shown, caveats, sides, surroundings)
 
 

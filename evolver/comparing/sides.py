@@ -13,8 +13,7 @@ from evolver.intake.file_filter import FileFilter
 from evolver.intake.harness import HarnessSource
 from evolver.intake.imports import import_root, needed_files
 from evolver.options import InitOptions
-from evolver.vcs.export import Export
-from evolver.vcs.revisions import CommitHistory
+from evolver.vcs.revisions import CommitHistory, Export
 
 WORKING_TREE = "the working tree"
 

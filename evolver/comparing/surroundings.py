@@ -19,8 +19,10 @@ from evolver.gateway.providers import WITHHELD
 from evolver.intake.harness import HarnessSource
 from evolver.runtime.environment import file_variables, find_env_files
 from evolver.secrets import Mask
-from evolver.vcs.git import is_tracked, work_tree
-from evolver.wording import listed
+from evolver.types.tasks import Task
+from evolver.updating.tasks import newly_quoted
+from evolver.vcs.git import is_tracked, untracked_paths, work_tree
+from evolver.wording import counted, listed
 from evolver.workspace.files import FOLDER
 from evolver.workspace.programs import LITTER, MAX_BYTES, digest_path
 
@@ -91,8 +93,8 @@ class Surroundings:
     def _split_env_files(self) -> list[Path]:
         names = set()
         for side in self._sides:
-            own = side.revision.folder, side.entry_folder, side.harness.root
-            for folder, entry_folder, root in (own, tuple(map(side.revision.lasting, own))):
+            start = side.revision.folder, side.entry_folder, side.harness.root
+            for folder, entry_folder, root in (start, tuple(map(side.revision.lasting, start))):
                 with contextlib.chdir(folder):
                     names |= {os.path.relpath(file, folder) for file in find_env_files(entry_folder, root)}
         places = [self._places(name) for name in sorted(names or {".env"}, key=_outermost_first)]
@@ -218,6 +220,18 @@ class Surroundings:
                         f"{revision.name} ran without the submodule {path.name}, whose commit is not here. "
                         "Check the submodule out, with its history."
                     )
+
+
+def change_caveats(base: Side, head: Side, tasks: Sequence[Task], working: Path) -> list[str]:
+    """Returns a caveat if the head's files quote tasks, and one if git does not hold all that are new."""
+    caveats = []
+    if quoted := newly_quoted(tasks, head.files, base.files):
+        caveats.append(f"The change quotes {counted(len(quoted), 'task')}, so a gain on those says little.")
+    if base.revision.commit and head.revision.folder == working:
+        untracked, old = untracked_paths(work_tree(working) or working), base.files
+        if new := [name for name, file in head.files.items() if file in untracked and name not in old]:
+            caveats.append(f"Git does not hold {listed(new, 4)}, so that counts as a part of the change.")
+    return caveats
 
 
 def _outermost_first(name: str) -> tuple[int, str]:

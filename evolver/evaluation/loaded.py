@@ -1,7 +1,7 @@
 """A version as the evaluator sees it: its files, and the runs that it has so far."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 from evolver.types.runs import Program
 from evolver.types.tasks import Failed, Scored
@@ -27,6 +27,8 @@ class LoadedVersion:
     """Its search tasks' traces go to its folder, where proposers read them."""
     replay_scope: str = ""
     """Its model calls replay only those that were made under the same scope."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What its runs get on top of the project's environment."""
 
     @classmethod
     def load(

@@ -71,7 +71,7 @@ class TaskRunner:
         # By content, so that a task which keeps its id and changes is not answered from the cache.
         key = f"{hashlib.sha256(encode(given)).hexdigest()}:{repeat}{version.replay_scope}"
         ticket = self.gateway.open("harness", replay_key=key, models=version.models)
-        env = {**ticket.env, **self.tracer.harness_env(version.name, task, repeat)}
+        env = {**version.variables, **ticket.env, **self.tracer.harness_env(version.name, task, repeat)}
         program = self.preparer.prepare(version).program
         # Each version has its own journal, and so has each experiment and each trial.
         group = f"{task.split} {version.journal.file}"

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.intake.file_text import file_bytes, searchable_text
-from evolver.intake.leaks import find_leaks
+from evolver.intake.leaks import file_bytes, find_leaks, searchable_text
 from evolver.selection.quotes import quoted_tasks
 from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.near_duplicates import tied_sets

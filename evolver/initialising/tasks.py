@@ -12,10 +12,9 @@ from evolver.tasks.fields import Fields
 from evolver.tasks.near_duplicates import near_key
 from evolver.tasks.reader import read_tasks
 from evolver.tasks.rows import TaskSet
-from evolver.tasks.sample import sample_tasks
 from evolver.tasks.split_record import NAME as SPLIT_RECORD
 from evolver.tasks.split_record import SplitRecord
-from evolver.tasks.splits import THREE_WAYS_FROM, TWO_WAYS_FROM, split_tasks
+from evolver.tasks.splits import THREE_WAYS_FROM, TWO_WAYS_FROM, sample_tasks, split_tasks
 from evolver.types.events import Listener, tell
 from evolver.types.tasks import SPLITS, Task
 from evolver.wording import counted

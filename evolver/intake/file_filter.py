@@ -34,7 +34,7 @@ class FileFilter:
     def __init__(self, root: Path, leave_out: Sequence[Path], exclude: Sequence[str]) -> None:
         self.root = root
         self.left_out: dict[str, set[str]] = {}
-        self._evidence = {path.resolve() for path in leave_out}
+        self._answers = {path.resolve() for path in leave_out}
         self._exclude = globs(exclude, "--exclude") if exclude else None
 
     def name(self, path: Path) -> str:
@@ -53,7 +53,7 @@ class FileFilter:
         return [f"Left out ({why}): {listed(sorted(names))}" for why, names in sorted(self.left_out.items())]
 
     def admits(self, path: Path) -> bool:
-        """Whether the path and every folder on the way to it may be taken."""
+        """Says whether the path and every folder on the way to it may be taken."""
         for step in reversed((path, *path.parents)):
             if self.root in step.parents and (reason := self._objection(step)) is not None:
                 self.drop(step, reason)
@@ -61,7 +61,7 @@ class FileFilter:
         return True
 
     def walk(self, folder: Path) -> Iterator[Path]:
-        """The files below `folder` that may be taken and that git does not ignore."""
+        """Yields the files below `folder` that may be taken and that git does not ignore."""
         return self._walk(folder, ignored_paths(folder), ())
 
     def _walk(
@@ -83,10 +83,10 @@ class FileFilter:
                 yield from self._walk(path, ignored, rules)
 
     def _objection(self, path: Path) -> str | None:
-        """Why this one entry stays out: None for no reason, and "" for one that is not worth a note."""
+        """Says why an entry stays out: None for no reason, and "" for one that is not worth a note."""
         if any(fnmatch(path.name, pattern) for pattern in _NOT_WORTH_A_NOTE):
             return ""
-        if path in self._evidence:
+        if path in self._answers:
             return "the tasks and the scorer"
         if any(fnmatch(path.name, pattern) for pattern in _SECRETS) and path.suffix not in _BLANK_FORMS:
             return "secrets"
@@ -95,7 +95,7 @@ class FileFilter:
         if is_linked_worktree(path):
             return "other git worktrees"
         if path.parent == self.root and path.name in RESERVED:
-            return "names that evolver reserves for its evidence"
+            return "names that evolver reserves for its records"
         if self._exclude and self._exclude.match_file(_git_name(path, self.root)):
             return "--exclude"
         if path.is_symlink():
@@ -112,7 +112,7 @@ class FileFilter:
 
 
 def _git_name(path: Path, top: Path) -> str:
-    """From `top`, and with a slash after a folder."""
+    """Returns a path from `top`, with a slash after a folder."""
     return path.relative_to(top).as_posix() + ("/" if path.is_dir() else "")
 
 
@@ -121,7 +121,7 @@ def _gitignore(file: Path) -> "GitIgnoreSpec":
 
 
 def _matched(path: Path, rules: Sequence[tuple[Path, "GitIgnoreSpec"]]) -> bool:
-    """The nearest `.gitignore` that speaks of the path decides."""
+    """Says whether a path is ignored, by the nearest `.gitignore` that speaks of it."""
     for folder, spec in rules:
         verdict = spec.check_file(_git_name(path, folder)).include
         if verdict is not None:

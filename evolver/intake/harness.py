@@ -1,5 +1,6 @@
 """Decides which of the user's files become the baseline, and how they are run."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,12 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.intake.entry import command_words, default_words, entry_in, named_entry, obvious_entry
 from evolver.intake.file_filter import FileFilter
 from evolver.intake.imports import import_root, needed_files
+from evolver.sandbox.files import command_for
 from evolver.vcs.git import globs
+from evolver.wording import listed
 
 MAX_MB = 200
+_MODULES = (".py", ".js", ".mjs", ".cjs")
+_PROGRAMS = (*_MODULES, ".sh")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ def gather_harness(
     leave_out: Sequence[Path] = (),
     needs_entry: bool = True,
 ) -> HarnessSource:
-    """`leave_out` holds the tasks and the scorer. An agent's set-up for a suite needs no entry."""
+    """Gathers a harness's files, less those in `leave_out`. An agent's set-up for a suite needs no entry."""
     if not (path.is_file() or path.is_dir()):
         raise InputError(
             f"--harness: {path} is no file or folder.", "Name your program, or the folder that holds it."
@@ -105,7 +109,7 @@ def _included(files: Mapping[str, Path], include: Sequence[str]) -> list[str]:
 
 
 def check_size(files: Mapping[str, Path], advice: str) -> None:
-    """`{0}` in the advice stands for the largest file or folder."""
+    """Refuses a harness over the limit. `{0}` in the advice stands for the largest file or folder."""
     sizes: Counter[str] = Counter()
     for name, path in files.items():
         sizes[name.split("/")[0]] += path.stat().st_size
@@ -116,3 +120,82 @@ def check_size(files: Mapping[str, Path], advice: str) -> None:
             f"Largest: {', '.join(f'{name} ({size >> 20:,} MB)' for name, size in largest)}.\n"
             + advice.format(largest[0][0]),
         )
+
+
+def command_words(command: str | None, files: Mapping[str, Path]) -> list[str]:
+    """Splits a command. A path of one of the user's files becomes its name in the version."""
+    try:
+        words = shlex.split(command or "")
+    except ValueError as error:
+        raise InputError(f"--command: {error}.", "Quote it as you would in a shell.") from None
+    return [word if os.path.normpath(word) in files else _name_of(word, files) or word for word in words]
+
+
+def _name_of(typed: str, files: Mapping[str, Path]) -> str | None:
+    if not os.path.isfile(typed):
+        return None
+    path = Path(typed).parent.resolve() / Path(typed).name
+    return next((name for name, file in files.items() if file == path), None)
+
+
+def named_entry(entry: str, files: Mapping[str, Path], file_filter: FileFilter) -> tuple[str, str | None]:
+    file, colon, function = entry.rpartition(":") if ":" in entry else (entry, "", "")
+    if colon and not all(part.isidentifier() for part in function.split(".")):
+        raise InputError(
+            f"--entry {entry}: '{function}' is no function name.", "Write it as app/route.py:classify"
+        )
+    guesses = (os.path.normpath(file), _name_of(file, files), file.replace(".", "/") + ".py")
+    name = next((guess for guess in guesses if guess and guess in files), None)
+    if name is None:
+        for why, names in file_filter.left_out.items():
+            if any(f"{guesses[0]}/".startswith(f"{left.rstrip('/')}/") for left in names):
+                raise InputError(
+                    f"--entry: {file} is left out of the harness ({why}).", "Name a file that is in it."
+                )
+        raise InputError(
+            f"--entry: the harness has no file {file}.", f"Its programs: {listed(_programs(files))}"
+        )
+    if colon and not name.endswith(_MODULES):
+        raise InputError(
+            f"--entry {entry}: only a Python or JavaScript function can be called.",
+            f"Give --entry {name}, and have it take --input and --output.",
+        )
+    return name, function or None
+
+
+def entry_in(words: Sequence[str], files: Mapping[str, Path]) -> str:
+    guesses = [os.path.normpath(word) for word in words]
+    if "-m" in words[:-1]:
+        module = words[words.index("-m") + 1].replace(".", "/")
+        guesses = [f"{top}{module}{end}" for top in ("", "src/") for end in (".py", "/__main__.py")] + guesses
+    return next((guess for guess in guesses if guess in files), "")
+
+
+def _programs(files: Mapping[str, Path]) -> list[str]:
+    return [
+        name
+        for name, path in files.items()
+        if (path.suffix in _PROGRAMS or (not path.suffix and os.access(path, os.X_OK)))
+        and not path.name.startswith(("__init__.", "test_", "conftest.", "setup."))
+    ]
+
+
+def obvious_entry(path: Path, files: Mapping[str, Path]) -> str:
+    programs = _programs(files)
+    by_stem = (
+        [name for name in programs if os.path.splitext(name)[0] == stem] for stem in ("harness", "main")
+    )
+    choices = next(filter(None, by_stem), programs)
+    if len(choices) == 1:
+        return choices[0]
+    raise InputError(
+        f"It is not clear which file of {path} to run." if choices else f"{path} holds no program to run.",
+        (f"Found: {listed(choices)}.\n" if choices else "")
+        + "Name a function with --entry FILE:FUNCTION, a program with --entry FILE, or give --command CMD.",
+    )
+
+
+def default_words(name: str, file: Path) -> list[str]:
+    return [
+        word.replace(file.name, name) if Path(word) == Path(file.name) else word for word in command_for(file)
+    ]

@@ -17,7 +17,7 @@ _QUOTED = re.compile(r'"([^"\n]{1,255})"')
 
 
 def import_root(file: Path) -> Path:
-    """The file's folder, or the one above its package where it imports through that package."""
+    """Returns the file's folder, or the one above its package where it imports through that package."""
     root = file.parent
     if file.suffix != ".py":
         return root
@@ -37,7 +37,7 @@ def import_root(file: Path) -> Path:
 
 
 def needed_files(entry: Path, config: Path | None, file_filter: FileFilter) -> list[Path]:
-    """`entry` and all that it or its config needs, however indirectly."""
+    """Returns `entry` and all that it or its config needs, however indirectly."""
     bases = list(dict.fromkeys([entry.parent, file_filter.root]))
     found = {entry}
     queue = [entry, config] if config else [entry]
@@ -91,7 +91,7 @@ def _module_files(base: Path, parts: Sequence[str]) -> Iterator[Path]:
 def _data(
     names: Iterable[str], folders: Iterable[str], bases: Sequence[Path], file_filter: FileFilter
 ) -> Iterator[Path]:
-    """A folder comes whole only where it is used as a path: a key such as "output" brings none."""
+    """Yields the files that `names` mean. A folder comes whole only where it is used as a path."""
     whole = set(folders)
     for name in sorted(set(names)):
         for base in dict.fromkeys(bases):

@@ -1,14 +1,18 @@
 """Finds harness files that hold what no proposer should read: the tasks' answers, or a key."""
 
+import codecs
+import contextlib
+import html
 import random
 import re
 import unicodedata
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evolver.intake.file_text import file_bytes, lower_case, searchable_text
 from evolver.secrets import KEY_PATTERN
 from evolver.types.base import Json
 from evolver.types.tasks import Task
@@ -25,6 +29,8 @@ _PLAIN_RUN = re.compile(r"[^\x00-\x1f\x7f\"'`\\/<>&|\[\]{}^~‘’“”–—�
 """Text that reads the same in JSON, CSV, XML and source code."""
 _FIELD_START = re.compile(r"(?:^|[\"'`>\n\t,;|]|[\"'|:=-] )\Z")
 _FIELD_END = re.compile(r"\Z|[\"'`<\r\n\t\\]|[,;]\S| ?(?:\||[-=]>)|: ")
+_PART_BYTES = 10 << 20
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2})+")
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ def find_leaks(files: Mapping[str, Path], tasks: Sequence[Task]) -> Leaks:
 
 
 def _marks(tasks: Sequence[Task], most: int) -> list[_TaskMarks]:
-    """Of a random sample, in random order."""
+    """Returns what gives away each task of a random sample, in random order."""
     answered = [task for task in tasks if task.expected is not None]
     answered = random.Random(0).sample(answered, min(len(answered), _MAX_SAMPLE))
     texts = [_runs(task.input) for task in answered]
@@ -107,13 +113,13 @@ def _marks(tasks: Sequence[Task], most: int) -> list[_TaskMarks]:
 
 
 def _without_passages(runs: list[str], task_input: Json, answer: str) -> list[str]:
-    """A passage that the answer is taken from may well lie in the harness's corpus. The question may not."""
+    """Drops the passages that hold the answer, which may well lie in the harness's corpus."""
     questions = set(_runs([line for line in _lines(task_input) if answer not in line]))
     return [run for run in runs if run in questions] or runs
 
 
 def _letters(text: str) -> int:
-    """A Chinese, Japanese or Korean character says as much as three letters."""
+    """Counts a text's letters. A Chinese, Japanese or Korean character counts as three."""
     if text.isascii():
         return len(text)
     return sum(3 if unicodedata.east_asian_width(char) == "W" else 1 for char in text)
@@ -124,7 +130,7 @@ def _runs(value: Json) -> list[str]:
 
 
 def _lines(value: Json) -> Iterator[str]:
-    """In lower case. What is a task's own stands before or after a long context, so only the ends count."""
+    """Yields the lines at both ends of each text, in lower case. A long context lies between them."""
     for text in _leaves(value):
         lines = text.splitlines()
         del lines[20:-20]
@@ -140,7 +146,7 @@ def _leaves(value: Json) -> Iterator[str]:
 
 
 def _holds_answers(text: str, marks: Sequence[_TaskMarks], quoted: Sequence[_TaskMarks]) -> bool:
-    """The likelier a match is by chance, as of a short question in a training row, the more it takes."""
+    """Says whether a text holds answers. The likelier a match is by chance, the more of them it takes."""
     if not marks:
         return False
     long = [mark for mark in quoted if _letters(mark.text) >= _LONG]
@@ -154,7 +160,7 @@ def _holds_answers(text: str, marks: Sequence[_TaskMarks], quoted: Sequence[_Tas
 
 
 def _is_a_field(part: str, text: str) -> bool:
-    """Whether it stands somewhere as a cell or a string of its own, and not inside a longer sentence."""
+    """Says whether `part` stands as a cell or a string of its own, and not inside a longer sentence."""
     start = text.find(part)
     for _ in range(20):
         if start < 0:
@@ -177,3 +183,48 @@ def _answers_by_id(text: str, sample: Sequence[_TaskMarks]) -> bool:
     # Another table with running ids agrees by chance, the more often the commoner one answer is.
     by_chance = max(Counter(mark.answer for mark in sample).values())
     return found >= max(_ENOUGH, (len(sample) + by_chance) / 2)
+
+
+def file_bytes(path: Path) -> bytes:
+    """Returns a file's bytes, or the unpacked cells of a workbook."""
+    if path.suffix.lower() != ".xlsx":
+        return path.read_bytes()
+    try:
+        with zipfile.ZipFile(path) as book:
+            parts = [name for name in book.namelist() if "sharedStrings" in name or "worksheets/" in name]
+            return b"".join(book.open(name).read(_PART_BYTES) for name in sorted(parts)[:10])
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError):
+        return b""
+
+
+def searchable_text(data: bytes, *, ascii_only: bool) -> str:
+    """Returns a file's text decoded, unescaped and in lower case. `ascii_only` spares the decoding."""
+    bare = data.replace(b"\0", b"")  # which makes ASCII in UTF-16 readable
+    if ascii_only:
+        return bare.lower().decode("latin-1")
+    text = bare.decode(errors="ignore")  # also the strings in a database or a pickle
+    if encoding := _other_encoding(data):
+        text += data.decode(encoding, errors="ignore")
+    text = _ESCAPES.sub(_unescaped, text)
+    return lower_case(html.unescape(text) if "&#" in text else text)
+
+
+def lower_case(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def _other_encoding(data: bytes) -> str | None:
+    with contextlib.suppress(UnicodeDecodeError):
+        if "\0" not in data.decode():
+            return None
+    import chardet
+
+    with contextlib.suppress(LookupError):
+        name = codecs.lookup(chardet.detect(data[:100_000])["encoding"] or "utf-8").name
+        return None if name in ("utf-8", "ascii") else name
+    return None
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    text = escapes[0].encode().decode("unicode_escape")
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")  # joins JSON's surrogate pairs

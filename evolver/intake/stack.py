@@ -71,7 +71,7 @@ print(json.dumps(found))
 
 
 def detect_stack(folder: Path, files: Iterable[str], python: str) -> dict[str, Json]:
-    """For `stack.detected`. A version is that in `python`'s environment or in `node_modules`, or None."""
+    """Returns the known libraries that the files import, each with its installed version or None."""
     modules, packages = imported_names(folder, files)
     tops = {module.partition(".")[0] for module in modules}
     in_python = {key: _matching(tops, library) for key, library in LIBRARIES.items()}
@@ -89,7 +89,7 @@ def detect_stack(folder: Path, files: Iterable[str], python: str) -> dict[str, J
 
 
 def model_sdks(folder: Path, files: Iterable[str]) -> list[str]:
-    """The SDKs that the harness imports and whose calls should reach the gateway."""
+    """Returns the SDKs that the harness imports and whose calls should reach the gateway."""
     modules, packages = imported_names(folder, files)
     return [
         sdk for sdk in _MODEL_SDKS if any(f"{name}.".startswith(f"{sdk}.") for name in modules | packages)
@@ -101,7 +101,7 @@ def _matching(names: Iterable[str], library: Library) -> list[str]:
 
 
 def imported_names(folder: Path, files: Iterable[str]) -> tuple[set[str], set[str]]:
-    """Python modules, less the harness's own, and npm packages."""
+    """Returns Python modules, less the harness's own, and npm packages."""
     paths = [PurePosixPath(name) for name in files]
     modules: set[str] = set()
     packages: set[str] = set()

@@ -17,7 +17,7 @@ _LEAVE_OUT = "Move it out of the folder, or list it in .gitignore."
 def gather_submission(
     folder: Path, workspace: Workspace, parent_files: Collection[str], leave_out: Sequence[Path]
 ) -> tuple[dict[str, Path], list[str]]:
-    """The files by name, and notes on the rest. `--include` does not drop what the parent holds."""
+    """Returns the files by name, and notes on the rest. `--include` does not drop what the parent holds."""
     origin, entry = workspace.origin, workspace.config().harness.entry
     own_root = workspace.to_user_path(origin.harness_root or "").resolve()
     root = folder.resolve()
@@ -55,7 +55,7 @@ def _was_one_file(flags: Sequence[str], entry: str) -> bool:
 
 
 def _named_config(workspace: Workspace, own_root: Path, root: Path) -> Path | None:
-    """The file that stands in for `config.json`, as it lies in `root`."""
+    """Returns the file that stands in for `config.json`, as it lies in `root`."""
     stored = workspace.origin.harness_files.get("config.json")
     if stored is None:
         return None

@@ -68,7 +68,7 @@ def score_chart(history: Sequence[Version], intervals: Mapping[str, Delta]) -> C
 
 
 def losers_above(chart: Chart, best: Version) -> list[Version]:
-    """Those that are drawn higher than the best version, which needs a word."""
+    """Returns the versions that are drawn higher than the best one, which needs a word."""
     top = next((dot.value.mean for dot in chart.dots if dot.row.version == best.version), math.inf)
     return [dot.row for dot in chart.dots if dot.value.mean > top + 1e-9 * abs(top)]
 
@@ -76,7 +76,7 @@ def losers_above(chart: Chart, best: Version) -> list[Version]:
 def frontier_chart(
     history: Sequence[Version], measure: Callable[[PerTask], float | None], label: Callable[[float], str]
 ) -> Chart | None:
-    """Score against `measure`. A partial or outdated score is on other tasks, so it is not drawn."""
+    """Plots score against `measure`. A partial or outdated score is on other tasks, so it is left out."""
     points = [
         (value, row.combined_score, row)
         for row in history
@@ -110,7 +110,7 @@ class Branch:
 
 
 def lineage_tree(history: Sequence[Version], line: Sequence[Version]) -> list[Branch]:
-    """The way to the best keeps the first lane. Elsewhere the largest branch keeps its parent's."""
+    """Lays the versions out in lanes. The way to the best keeps the first, a largest branch its parent's."""
     trunk = {row.version for row in line}
     children: dict[str | None, list[Version]] = {}
     for row in history:

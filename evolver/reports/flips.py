@@ -56,7 +56,7 @@ class Flip:
 
 
 def read_flips(workspace: Workspace, version: str, *, reveal: bool) -> list[Flip]:
-    """Against the baseline. Held-out tasks are not even read without `reveal`."""
+    """Reads the tasks that differ from the baseline's. Held-out ones are read only with `reveal`."""
     if version == BASELINE:
         return []
     tasks = workspace.tasks("search")
@@ -112,7 +112,7 @@ def _flip(task: Task, before: Side, after: Side) -> Flip:
 
 
 def _fields(value: Json) -> str:
-    """An object gets a line for each field, and a chat one for each message."""
+    """Returns a value as text, with a line for each field of an object or message of a chat."""
     if isinstance(value, list) and value and all(isinstance(one, dict) and "role" in one for one in value):
         lines = [f"{one['role']}: {json_text(one.get('content') or one)}" for one in value]
     elif isinstance(value, dict) and value:
@@ -142,7 +142,7 @@ def _repeats(scores: Sequence[float]) -> str:
 
 
 def _call_parts(call: dict[str, Json]) -> Iterator[tuple[str, str]]:
-    """Message by message, so that a prompt that all tasks share is stored once."""
+    """Yields a call message by message, so that a prompt that all tasks share is stored once."""
     yield "model", as_text(call.get("model") or "unknown")
     request, reply = call.get("request"), call.get("reply")
     parts: list[tuple[str, Json]] = []

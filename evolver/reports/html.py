@@ -1,19 +1,23 @@
 """The report as one HTML file that needs no network."""
 
+import difflib
+import itertools
 import math
+import re
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple, TypeAlias
 
 from evolver import state
 from evolver.evaluation.aggregation import stored_samples
 from evolver.evaluation.weights import task_weights
-from evolver.reports.changed_words import Line, mark_changes
 from evolver.reports.charts import Branch, ChartAxis, frontier_chart, lineage_tree, losers_above, score_chart
 from evolver.reports.contents import Contents, FileDiff, rival_of
 from evolver.reports.page import render_page
 from evolver.selection.intervals import mean_interval
 from evolver.types.history import Delta, Version
-from evolver.wording import dollars
+from evolver.vcs.lines import shared_ends
+from evolver.wording import clipped, dollars
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 
@@ -21,6 +25,81 @@ MAX_DIFF_LINES = 3000
 MAX_DIFF_FILES = 200
 _MAX_DIFF_CHARS = 900_000
 _SHORT_HISTORY = 12
+_WORDS = re.compile(r"\w+|\s+|.")
+_MOST_WORDS = 3000
+"""Past this, all between the first and the last difference counts as changed."""
+_MOST_SEARCHED = 20
+_ALIKE = 0.4
+
+
+class Piece(NamedTuple):
+    text: str
+    is_changed: bool
+
+
+Line: TypeAlias = list[Piece]
+"""Its first piece starts with the patch's own `+`, `-` or space."""
+
+
+def mark_changes(lines: Sequence[str], most_chars: int) -> list[Line]:
+    """Marks the changed words in a patch. A line over `most_chars` loses unchanged text first."""
+    marked = [[Piece(line, False)] for line in lines]
+    places = itertools.groupby(range(len(lines)), key=lambda at: lines[at][:1])
+    runs = [(sign, list(run)) for sign, run in places]
+    for (sign, removed), (next_sign, added) in itertools.pairwise(runs):
+        if (sign, next_sign) == ("-", "+"):
+            for old, new in _pairs(removed, added, lines):
+                marked[old], marked[new] = _marked_pair(lines[old], lines[new])
+    return [_shortened(line, most_chars) for line in marked]
+
+
+def _pairs(removed: Sequence[int], added: Sequence[int], lines: Sequence[str]) -> list[tuple[int, int]]:
+    """Pairs each removed line with the next added one that is mostly the same."""
+    pairs, start = [], 0
+    for old in removed:
+        for at in range(start, min(len(added), start + _MOST_SEARCHED)):
+            one, other = (set(re.findall(r"\w+", lines[place][:20_000])) for place in (old, added[at]))
+            if len(one & other) >= _ALIKE * max(len(one), len(other)):
+                pairs.append((old, added[at]))
+                start = at + 1
+                break
+    return pairs
+
+
+def _marked_pair(old: str, new: str) -> tuple[Line, Line]:
+    before, after = _WORDS.findall(old[1:]), _WORDS.findall(new[1:])
+    start, end = shared_ends(before, after)
+    middles = before[start : len(before) - end], after[start : len(after) - end]
+    blocks = [difflib.Match(len(middles[0]), len(middles[1]), 0)]
+    if max(map(len, middles)) <= _MOST_WORDS:
+        blocks = difflib.SequenceMatcher(None, *middles).get_matching_blocks()
+
+    def pieces(sign: str, words: list[str], side: int) -> Line:
+        line, done = [Piece(sign + "".join(words[:start]), False)], 0
+        for block in blocks:
+            same = "".join(middles[side][block[side] : block[side] + block.size])
+            line.append(Piece("".join(middles[side][done : block[side]]), True))
+            line.append(Piece(same, same.isspace()))
+            done = block[side] + block.size
+        line.append(Piece("".join(words[len(words) - end :]), False))
+        runs = itertools.groupby((piece for piece in line if piece.text), key=lambda piece: piece.is_changed)
+        return [Piece("".join(piece.text for piece in run), is_changed) for is_changed, run in runs]
+
+    return pieces("-", before, 0), pieces("+", after, 1)
+
+
+def _shortened(line: Line, most_chars: int) -> Line:
+    if sum(len(piece.text) for piece in line) <= most_chars:
+        return line
+    context, left, short = most_chars // 8, most_chars, []
+    for text, is_changed in line:
+        if not is_changed and len(line) > 1 and len(text) > 2 * context + 5:
+            text = f"{text[:context]} […] {text[-context:]}"
+        short.append(Piece(clipped(text, left), is_changed))
+        left -= len(text)
+        if left <= 1:
+            break
+    return short
 
 
 def render_html(workspace: Workspace, contents: Contents) -> str:
@@ -44,7 +123,7 @@ def render_html(workspace: Workspace, contents: Contents) -> str:
 
 
 def _intervals(workspace: Workspace, history: Sequence[Version]) -> dict[str, Delta]:
-    """Each version's score, with the 95% interval of a mean over the tasks that it ran.
+    """Returns each version's score, with the 95% interval of a mean over the tasks that it ran.
 
     One that was stopped early may have had easy tasks, so it is placed by its difference from its rival,
     within the scores that their tasks had.
@@ -77,7 +156,7 @@ def _shifted(delta: Delta, shift: float, lowest: float = -math.inf, highest: flo
 
 
 def _short_tree(contents: Contents) -> list[Branch]:
-    """A long history opens with only the promoted versions and those that they stem from."""
+    """Returns the tree that a long history opens with: promoted versions, and those they stem from."""
     history = contents.history
     promoted = [row.version for row in history if row.verdict in ("baseline", "promoted")]
     kept = {step.version for version in promoted for step in state.lineage(history, version)}
@@ -87,7 +166,7 @@ def _short_tree(contents: Contents) -> list[Branch]:
 
 
 def _shown_lines(diff: Sequence[FileDiff]) -> list[tuple[FileDiff, list[Line]]]:
-    """Small files get their lines first, so that one large data file cannot crowd out the code."""
+    """Picks the lines to show, small files first, so that a large data file cannot crowd out the code."""
     files = diff[:MAX_DIFF_FILES]
     shown, left = {}, MAX_DIFF_LINES
     for index, file in enumerate(sorted(files, key=lambda file: len(file.lines))):

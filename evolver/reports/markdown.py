@@ -40,14 +40,14 @@ def render_markdown(contents: Contents) -> str:
 
 
 def _prose(text: str, most: int = 600) -> str:
-    """One line in which nothing is markup, a link, a mention or a command."""
+    """Returns one line in which nothing is markup, a link, a mention or a command."""
     line = inert_code(shortened(" ".join(text.split()), most))
     escaped = re.sub(r"[\\`*_\[\]<>|~&$#!]|:(?=//|\w+:)|(?<=www)\.", r"\\\g<0>", line)
     return re.sub(r"[@#]", "\\g<0>\u200b", escaped)
 
 
 def _code(text: str, most: int = 100) -> str:
-    """A code span that is safe in a table's cell."""
+    """Returns a code span that is safe in a table's cell."""
     line = inert_code(shortened(" ".join(text.split()), most))
     line = re.sub(r"(?<=\\)\|", "\u200b|", line).replace("|", "\\|")
     fence, pad = _fence(line, 1), " " * ("`" in line)

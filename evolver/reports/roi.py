@@ -43,7 +43,7 @@ def returns(history: Iterable[Version]) -> list[Return]:
 
 
 def choose_effort(history: Sequence[Version], agent: str, model: str | None) -> Rung:
-    """The cheapest rung whose promotion rate is within tolerance of the best. No model means any."""
+    """Picks the cheapest rung whose promotion rate is within tolerance of the best. No model means any."""
     own = [(by, row) for row in history if (by := row.proposer) and by.name == agent]
     if model is not None:  # an alias such as "sonnet" is part of the name that the agent reports
         exact = [(by, row) for by, row in own if by.model == model]

@@ -1,4 +1,4 @@
-"""Queries the traces of search tasks. It reads only what a proposer may, since proposers call it."""
+"""Queries and shortens the traces of search tasks. It reads only what a proposer may."""
 
 import re
 from collections.abc import Iterator
@@ -8,13 +8,18 @@ from evolver.errors import InputError
 from evolver.runtime.secrets import mask_for_reading
 from evolver.secrets import Mask
 from evolver.types.base import Frozen, Json
-from evolver.wording import json_text
+from evolver.vcs.lines import shared_ends
+from evolver.wording import ends_of, json_text
 from evolver.workspace.files import read_bytes, walk
 from evolver.workspace.folder import Workspace
 from evolver.workspace.public import SearchRun, missed_runs, search_runs, worst_first
 
 _MATCHES_PER_TASK = 5
 _AROUND_A_MATCH = 80
+_CONTEXT = 80
+"""Characters of shared text that stay on each side of what differs."""
+_FIELDS = 12
+"""An object or a list with more parts is shortened as one text."""
 
 
 class Before(Frozen):
@@ -51,7 +56,7 @@ def query(
     task: str | None,
     flipped: str | None,
 ) -> list[TaskTrace]:
-    """Worst first. All conditions must hold."""
+    """Returns the traces that meet all conditions, the worst first."""
     runs = search_runs(workspace, version)
     missed = {run.task for run in missed_runs(runs)} if failed else set()
     logs = _logs(workspace.version_dir(version), runs) if grep or task or failed else {}
@@ -135,7 +140,7 @@ def _files(folder: Path, prefix: str = "") -> dict[str, str]:
 
 
 def _logs(version_dir: Path, runs: list[SearchRun]) -> dict[str, dict[str, str]]:
-    """Each task's part of `stdout.log` and `stderr.log`."""
+    """Returns each task's part of `stdout.log` and `stderr.log`."""
     heads = {f"--- {run.task} ---\n": run.task for run in runs}
     parts: dict[str, dict[str, list[str]]] = {}
     for name in ("stdout.log", "stderr.log"):
@@ -148,3 +153,54 @@ def _logs(version_dir: Path, runs: list[SearchRun]) -> dict[str, dict[str, str]]
                     elif task is not None:
                         parts.setdefault(task, {}).setdefault(name, []).append(line)
     return {task: {name: "".join(lines) for name, lines in logs.items()} for task, logs in parts.items()}
+
+
+def excerpt(value: Json, other: Json, most: int) -> str:
+    """Shortens a value to one line. `other` is what it is read against, such as the expected answer."""
+    text = _one_line(json_text(value))
+    if len(text) <= most:
+        return text
+    if isinstance(value, dict | list) and len(value) <= _FIELDS:
+        by_part = json_text(_by_part(value, other, most // 2))
+        if len(by_part) <= 3 * most:
+            return _one_line(by_part)
+    return _shortened(text, _one_line(json_text(other)), most)
+
+
+def log_end(log: str, most: int) -> str:
+    log = log.strip()
+    if len(log) <= most:
+        return log
+    return f"{_left_out(len(log) - most)}\n{log[-most:]}"
+
+
+def _by_part(value: Json, other: Json, most: int) -> Json:
+    """Shortens each part alone, so that a short question between long documents stays."""
+
+    def part(own: Json, theirs: Json) -> Json:
+        return own if len(json_text(own)) <= most else excerpt(own, theirs, most)
+
+    if isinstance(value, dict):
+        fields = other if isinstance(other, dict) else {}
+        return {name: part(own, fields.get(name)) for name, own in value.items()}
+    items = dict(enumerate(other)) if isinstance(other, list) else {}
+    return [part(own, items.get(place)) for place, own in enumerate(value)]
+
+
+def _shortened(text: str, other: str, most: int) -> str:
+    """Shortens a text, first by what it shares with `other` at either end, such as a template."""
+    if text == other:
+        return _one_line(ends_of(text, most))
+    shared_start, shared_end = shared_ends(text, other)
+    start = shared_start - _CONTEXT if shared_start > 2 * _CONTEXT else 0
+    cut_end = shared_end - _CONTEXT if shared_end > 2 * _CONTEXT else 0
+    own = ends_of(text[start : len(text) - cut_end], most)
+    return _one_line(f"{_left_out(start)} {own} {_left_out(cut_end)}")
+
+
+def _left_out(count: int) -> str:
+    return f"[{count:,} characters left out]" if count else ""
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -36,7 +36,7 @@ def edited_sources(workspace: Workspace, history: Sequence[Version]) -> list[str
 
 
 def _tasks_and_scorer(workspace: Workspace) -> Iterator[str]:
-    """One that is gone has not been edited."""
+    """Yields the task and scorer files that were edited. One that is gone was not."""
     origin = workspace.origin
     for source in filter(None, (origin.tasks, origin.scorer, *origin.scorer_imports)):
         with contextlib.suppress(OSError):
@@ -71,7 +71,7 @@ def _differs(own: Path, copy: Path) -> bool:
 
 
 def _new_harness_files(workspace: Workspace, history: Sequence[Version]) -> list[str]:
-    """Of a harness that is a whole folder."""
+    """Returns the files that were added to a harness that is a whole folder."""
     origin, options = workspace.origin, from_flags(workspace.origin.flags)
     root = workspace.to_user_path(options.get("harness", os.devnull)).resolve()
     if not root.is_dir() or "include" in options:
@@ -103,7 +103,7 @@ def _is_version(workspace: Workspace, version: str) -> bool:
 
 
 def own_edits(workspace: Workspace, line: Sequence[Version]) -> list[str]:
-    """The user's harness files that are as in no version of `line`, so that `apply` would merge them."""
+    """Returns the user's harness files that are as in no version of `line`, which `apply` would merge."""
     edited, folders = set(_harness_files(workspace)), [workspace.version_dir(row.version) for row in line]
     return [
         path

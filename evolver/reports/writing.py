@@ -11,7 +11,7 @@ DEFAULT_NAME = "evolver-report.html"
 
 
 def write_report(workspace: Workspace, output: Path | None = None, *, reveal: bool = False) -> Path:
-    """Markdown if `output` ends in `.md`, and otherwise HTML."""
+    """Writes the report: as Markdown if `output` ends in `.md`, and otherwise as HTML."""
     path = (output or workspace.project / DEFAULT_NAME).absolute()
     if path.is_dir():
         path /= DEFAULT_NAME
@@ -38,7 +38,7 @@ def write_report(workspace: Workspace, output: Path | None = None, *, reveal: bo
 
 
 def require_writable(path: Path) -> None:
-    """Leaves no file behind."""
+    """Stops unless the path can be written, and leaves no file behind."""
     try:
         is_new = not path.exists()
         path.parent.mkdir(parents=True, exist_ok=True)

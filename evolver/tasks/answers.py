@@ -1,12 +1,11 @@
-"""Takes the answer itself out of what a data set keeps around it, where the scorer needs that."""
+"""Takes the answer out of what a data set keeps around it: a chat, a model's reply, a span or an object."""
 
 import re
 from collections.abc import Sequence
 
-from evolver.tasks.cells import structure_in
-from evolver.tasks.chats import joined_parts
-from evolver.tasks.fields import plain
-from evolver.tasks.rows import RowSet, is_empty
+from evolver.tasks.fields import Fields, plain
+from evolver.tasks.json_files import structure_in
+from evolver.tasks.rows import RowSet, TaskRow, is_empty
 from evolver.types.base import Json
 from evolver.wording import clipped, counted
 
@@ -18,7 +17,7 @@ _FINAL_NUMBER = re.compile(r"\s####\s*(-?\$?[\d.,/]+)\s*\Z")
 
 
 def bare_answers(answers: list[Json], source: RowSet, scorer: str | None) -> list[Json]:
-    """`answers` has one for each row of `source`, whose notes say what was done."""
+    """Returns each row's answer in the form that the scorer compares, and notes in `source` what was done."""
     if scorer not in _TEXT_SCORERS:
         return answers
     parsed = answers
@@ -36,7 +35,7 @@ def bare_answers(answers: list[Json], source: RowSet, scorer: str | None) -> lis
 
 
 def span_texts(value: Json) -> list[str] | None:
-    """The different texts of SQuAD's answers, which are one object of lists or a list of objects."""
+    """Returns the different texts of SQuAD's answers: one object of lists, or a list of objects."""
     match value:
         case {"text": list(texts), "answer_start": _}:
             pass
@@ -54,7 +53,7 @@ def one_or_all(texts: Sequence[Json]) -> Json:
 
 
 def _bare(written: Json, value: Json, key: str | None, scorer: str) -> tuple[Json, str | None]:
-    """`value` is what a table's cell spells out. Gives the answer, and how it was found."""
+    """Returns the answer, and how it was found. `value` is what a table's cell spells out."""
     if (texts := span_texts(value)) is not None:
         return one_or_all(texts), "the answer is the text of a span"
     if key is not None and isinstance(value, dict):
@@ -74,7 +73,7 @@ def _bare(written: Json, value: Json, key: str | None, scorer: str) -> tuple[Jso
 
 
 def _only_key(answers: Sequence[Json]) -> str | None:
-    """The key that every answer is wrapped in."""
+    """Returns the key that every answer is wrapped in."""
     given = [answer for answer in answers if not is_empty(answer)]
     if not all(isinstance(answer, dict) and len(answer) == 1 for answer in given):
         return None
@@ -86,8 +85,80 @@ def _only_key(answers: Sequence[Json]) -> str | None:
 
 
 def _are_alternatives(value: Json, scorer: str) -> bool:
-    """A list of numbers is more likely one answer, as of a task to sort them."""
+    """Says whether a list holds alternatives. One of numbers is more likely a single answer."""
     if not isinstance(value, list) or not value:
         return False
     kinds = (str, int, float) if scorer == "numeric" else (str,)
     return all(isinstance(item, kinds) for item in value)
+
+
+def split_chats(source: RowSet, fields: Fields) -> bool:
+    """Takes each chat's last reply as its answer, and says whether the rows were such chats."""
+    if fields.input or fields.expected or not any("messages" in row.values for row in source.rows):
+        return False
+    rows = [_split(row, fields) for row in source.rows]
+    if rows == source.rows:
+        return False
+    source.rows = rows
+    source.origins |= {"input": "messages", "expected": "the last reply"}
+    if source.columns:
+        source.columns = ["input", "expected", *(name for name in source.columns if name != "messages")]
+    return True
+
+
+def _split(row: TaskRow, fields: Fields) -> TaskRow:
+    rest = dict(row.values)
+    match structure_in(rest.pop("messages", None), row.place):
+        case [*asked, {"role": "assistant"} as reply] if not any(map(fields.may_be_input, rest)):
+            answer = _tool_calls(reply, row.place) or reply.get("content")
+            return row._replace(values={"input": asked, "expected": answer, **rest})
+    return row
+
+
+def reply_in(output: Json, place: str) -> Json:
+    """Returns the text or tool call in a logged message, completion or chat, or else the value as it is."""
+    match output:
+        case {"choices": [{"message": dict(message)}]}:
+            pass
+        case {"messages": [*_, dict(message)]} | [*_, dict(message)] | dict(message):
+            if message.get("role") != "assistant" and message.get("type") != "ai":
+                return output
+        case _:
+            return output
+    return _tool_calls(message, place) or joined_parts(message.get("content"))
+
+
+def joined_parts(content: Json) -> Json:
+    """Returns a message's content as one text, if it is a list of parts of text."""
+    if not isinstance(content, list) or not content:
+        return content
+    texts = []
+    for part in content:
+        match part:
+            case {"type": "text" | "output_text", "text": str(text)}:
+                texts.append(text)
+            case {"type": "thinking" | "redacted_thinking" | "reasoning"}:
+                pass
+            case _:
+                return content
+    return "".join(texts)
+
+
+def _tool_calls(message: dict[str, Json], place: str) -> Json:
+    """Returns the calls of an OpenAI, Anthropic or LangChain message, less ids that no harness repeats."""
+    written = message.get("tool_calls") or message.get("function_call") or message.get("content")
+    if not isinstance(written, list):
+        written = [written]
+    calls = []
+    for call in written:
+        match call:
+            case (
+                {"function": {"name": str(name), "arguments": arguments}}
+                | {"name": str(name), "arguments": arguments}
+                | {"name": str(name), "args": arguments}
+                | {"type": "tool_use", "name": str(name), "input": arguments}
+            ):
+                calls.append({"name": name, "arguments": structure_in(arguments, place) or {}})
+    if len(calls) > 1:
+        return {"tool_calls": calls}  # A bare list would mean that any one of them is right.
+    return next(iter(calls), None)

@@ -4,21 +4,104 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.tasks.file_lookup import FileLookup
-from evolver.tasks.file_names import FileName
-from evolver.tasks.rows import TaskSet
-from evolver.tasks.shared_files import group_by_shared_files
+from evolver.tasks.near_duplicates import DisjointSets
+from evolver.tasks.rows import FileName, TaskSet
 from evolver.types.attachments import FOLDER_ENTRY, blob_name, map_texts, stored_path
 from evolver.types.tasks import Task
-from evolver.wording import counted
+from evolver.wording import clipped, counted, some
 
 MAX_TASK_MB, MAX_TASK_FILES = 200, 10_000
 MAX_TOTAL_MB, MAX_TOTAL_FILES = 2_000, 200_000
+_LITTER = (".DS_Store", "Thumbs.db", "__pycache__")
+_NEVER_AT_THE_TOP = (".env", ".git", ".harness-evolver")
+_MOVE_IT = "Copy it into that folder, and name it by its path from there."
+_COMMON_SHARE, _COMMON_FROM = 0.2, 10
+"""A file of more tasks than both of these is common material, such as a database, and ties no tasks."""
+
+
+class FileLookup:
+    def __init__(self, tasks_path: Path) -> None:
+        """Looks beside the task file, or in the folder of them, that `tasks_path` names."""
+        self._tasks_path = tasks_path
+        self._task_file = tasks_path.resolve()
+        self.top = tasks_path.parent.resolve()
+        self._subfolders: list[str] = []
+        if tasks_path.is_dir():
+            self.top = self._task_file
+            self._subfolders = [entry.name for entry in os.scandir(self.top) if entry.is_dir()]
+
+    def find(self, name: FileName) -> Path:
+        """Returns a name's path, with every link resolved but the last."""
+        folder = self._folder_of(name)
+        spellings = [
+            form
+            for text in (name, name.replace("\\", "/"))  # as Windows writes it
+            for form in (text, *(unicodedata.normalize(kind, text) for kind in ("NFC", "NFD")))
+        ]
+        path = next((folder / text for text in spellings if os.path.lexists(folder / text)), None)
+        if path is None:
+            hint = "Correct the path, which starts at the task file's folder."
+            if "://" in name:
+                hint = "Download it into the task file's folder, and name it by its path from there."
+            raise InputError(f"{name.place}: there is no {clipped(name, 200)} in {folder}.", hint)
+        real = self._checked(path, name)
+        if folder.is_relative_to(real):
+            raise InputError(
+                f"{name.place}: {clipped(name, 200)} is the task file's own folder, which holds the answers.",
+                "Give each task's files a folder of their own.",
+            )
+        return path.parent.resolve() / path.name if path.is_symlink() else real
+
+    def contents(self, path: Path, name: FileName) -> Iterator[tuple[str, Path]]:
+        """Yields a path and all below it, folders first: each as a path from its parent, and real."""
+        waiting = [(path.name, Path(os.path.realpath(path)))]
+        while waiting:
+            relative, real = waiting.pop()
+            if relative != relative.encode(errors="ignore").decode():
+                raise InputError(f"{name.place}: the name {relative!a} is not UTF-8.", "Rename that file.")
+            yield relative, real
+            if not real.is_dir():
+                continue
+            for inner in sorted(real.iterdir(), reverse=True):
+                if inner.is_symlink() and self._checked(inner, name).is_dir():
+                    raise InputError(
+                        f"{name.place}: {self._shown(inner)} is a link to a folder.",
+                        "Put a copy of the folder in its place.",
+                    )
+                if inner.name not in _LITTER:
+                    waiting.append((f"{relative}/{inner.name}", self._checked(inner, name)))
+
+    def _folder_of(self, name: FileName) -> Path:
+        """Returns the folder of a name's task file, which may be a subfolder named after a split."""
+        steps = name.place.split("/")
+        if len(steps) > 2 and steps[0] == self._tasks_path.name and steps[1] in self._subfolders:
+            return self.top / steps[1]
+        return self.top
+
+    def _checked(self, path: Path, name: FileName) -> Path:
+        real = Path(os.path.realpath(path))
+        problem, hint = "", "Name a plain file or a folder that belongs to the task."
+        if not real.is_relative_to(self.top):
+            problem, hint = f"leads out of the task file's folder, {self.top}", _MOVE_IT
+        elif real == self._task_file and real.is_file():
+            problem = "is the task file, which holds the answers"
+        elif str(real.relative_to(self.top)).startswith(_NEVER_AT_THE_TOP):
+            problem = "belongs to the project, and may hold its keys or answers"
+        elif not (os.path.isfile(real) or os.path.isdir(real)):
+            problem = "is a broken link, or no plain file"
+        if problem:
+            raise InputError(f"{name.place}: {self._shown(path)} {problem}.", hint)
+        return real
+
+    def _shown(self, path: Path) -> str:
+        return clipped(str(path).removeprefix(f"{self.top}/"), 200)
 
 
 @dataclass
@@ -58,7 +141,7 @@ def _names_in(task: Task) -> list[FileName]:
 
 
 def _list_files(tasks: Sequence[Task], lookup: FileLookup) -> dict[tuple[str, str], dict[str, Path]]:
-    """By each name's place and text. The limits are checked here, before any file is read."""
+    """Lists the files by each name's place and text, and checks the limits before any is read."""
     listings: dict[tuple[str, str], dict[str, Path]] = {}
     sizes: dict[Path, int] = {}
     total_bytes = total_files = 0
@@ -104,7 +187,7 @@ def _found(names: Iterable[FileName], lookup: FileLookup) -> Iterable[Path]:
 
 
 def _covering(paths: set[Path], top: Path) -> list[Path]:
-    """A folder stands for its files where it holds nothing else but hidden ones."""
+    """Returns the paths, with a folder in place of its files where it holds no others but hidden ones."""
     covered = set(paths)
     folders = {folder for path in paths for folder in path.parents if top in folder.parents}
     for folder in sorted(folders, key=lambda folder: -len(folder.parts)):
@@ -130,3 +213,36 @@ def _with_files(task: Task, contents: dict[tuple[str, str], dict[str, str]]) -> 
         part: map_texts(getattr(task, part), stored) for part in ("input", "metadata", "expected", "extra")
     }
     return task.model_copy(update={**parts, "files": files})
+
+
+def group_by_shared_files(tasks: list[Task]) -> TaskSet:
+    named = [_names_by_digest(task) for task in tasks]
+    uses = Counter(digest for own in named for digest in own)
+    most = max(_COMMON_FROM, _COMMON_SHARE * len(tasks))
+    common = {digest: name for own in named for digest, name in own.items() if uses[digest] > most}
+    warnings = []
+    if common:
+        warnings.append(
+            f"Many tasks share {some(sorted(common.values()))}, so that is not held out with any of them."
+        )
+    ties = [[f"file {digest}" for digest in sorted(own) if 1 < uses[digest] <= most] for own in named]
+    if not any(ties):
+        return TaskSet(tasks, warnings=warnings)
+    note = f"{sum(map(bool, ties)):,} tasks share an identical file, and are grouped by it."
+    groups = DisjointSets[str]()
+    for task, own in zip(tasks, ties, strict=True):
+        if task.group:
+            own.append(task.group)
+        for group in own:
+            groups.join(group, own[-1])
+    grouped = [
+        task.model_copy(update={"group": groups.root(own[0])}) if own else task
+        for task, own in zip(tasks, ties, strict=True)
+    ]
+    return TaskSet(grouped, [note], warnings)
+
+
+def _names_by_digest(task: Task) -> dict[str, str]:
+    """Returns a task's file names by digest, from stored paths that start with `files/DIGEST/NAME`."""
+    steps = (path.split("/") for path in task.files)
+    return {digest: name for _, digest, name, *_ in steps}

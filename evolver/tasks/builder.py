@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 
 from evolver.errors import InputError
 from evolver.tasks.answers import bare_answers
-from evolver.tasks.cells import json_cell
 from evolver.tasks.fields import Key, Layout, plain, value_at
-from evolver.tasks.file_names import mark_file_names
+from evolver.tasks.json_files import json_cell
 from evolver.tasks.limits import check_value
 from evolver.tasks.notes import describe_reading
-from evolver.tasks.rows import SPLIT_NAMES, RowSet, TaskRow, TaskSet, is_empty, unwrapped
+from evolver.tasks.rows import SPLIT_NAMES, RowSet, TaskRow, TaskSet, is_empty, mark_file_names, unwrapped
 from evolver.types.base import Json
 from evolver.types.tasks import SPLITS, Split, Task
 from evolver.wording import clipped, counted, some
@@ -128,7 +127,7 @@ def _metadata(value: Json, place: str) -> dict[str, Json]:
 
 
 def _split(value: Json, place: str, *, strict: bool) -> Split | None:
-    """LangSmith lists an example's splits, and calls the default one `base`."""
+    """Returns a row's split. LangSmith lists several, and calls the default one `base`."""
     if is_empty(value):
         return None
     names = [plain(str(name)) for name in (value if isinstance(value, list) else [value])]

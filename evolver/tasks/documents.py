@@ -23,7 +23,7 @@ def as_row(value: Json, place: str, split: Split | None = None) -> TaskRow:
 
 
 def rows_in(document: Json, name: str, fields: Fields, split: Split | None = None) -> Iterator[TaskRow]:
-    """The rows of a file's only document."""
+    """Yields the rows of a file's only document."""
     if isinstance(document, list):
         for number, item in enumerate(document, 1):
             if item is not None:
@@ -93,7 +93,7 @@ def transpose(source: RowSet) -> None:
 
 
 def _columns(values: dict[str, Json]) -> dict[str, list[Json]]:
-    """A data frame saved column by column: each is a list, or an object keyed by row number."""
+    """Returns the columns of a saved data frame, each a list or an object keyed by row number."""
     columns = {}
     numbers = set()
     for name, column in values.items():

@@ -15,7 +15,7 @@ _CLOSER_LOOKS = 3
 
 
 def find_edits(gone: Sequence[Task], new: Sequence[Task]) -> dict[str, Task]:
-    """By the id of a new task. Each task that is gone has at most one successor.
+    """Returns, by a new task's id, the task that it is an edit of. Each has at most one successor.
 
     A wrong match only keeps a split, while a missed one could hold out a task that a proposer has read.
     """

@@ -24,7 +24,7 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
-    """Without an `encoding` it is detected, with a warning where that is a guess."""
+    """Decodes a file. Without an `encoding` it is detected, with a warning where that is a guess."""
     # Measured: chardet triples the time for 10,000 small files, and calls UTF-8 that starts "BM" an image.
     used = encoding or ("utf-8" if is_utf8(data) else _detect(data))
     if used is None or _full_of_nuls(text := _text(data, name, used)):
@@ -42,7 +42,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
 
 
 def is_utf8(data: bytes) -> bool:
-    """UTF-16 without a mark can be valid UTF-8 too, but is then full of NULs."""
+    """Says whether the bytes are UTF-8. UTF-16 without a mark can pass for it, but is full of NULs."""
     try:
         return not _full_of_nuls(data.decode("utf-8"))
     except UnicodeDecodeError:
@@ -76,7 +76,7 @@ def _full_of_nuls(text: str) -> bool:
 
 
 def _telling_word(text: str) -> str:
-    """Around the longest run outside ASCII: in damaged UTF-8, the first may be the one that looks right."""
+    """Returns the word around the longest run outside ASCII, since a shorter one may look right."""
     run = max(re.finditer(r"[^\x00-\x7f]+", text), key=lambda found: len(found[0]), default=None)
     start = max(0, run.start() - 15) if run else 0
     words = re.findall(r"[\w\x80-\U0010ffff]+", text[start : start + 30])

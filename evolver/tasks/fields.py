@@ -44,7 +44,7 @@ Key: TypeAlias = tuple[str, ...]
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
+    """Returns a name without its case, spaces and punctuation."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
@@ -122,7 +122,7 @@ def choose_layout(source: RowSet, fields: Fields, *, need_expected: bool, strict
 
 
 def _files_for_input(files: Sequence[Key], placed: Sequence[Key], fields: Fields) -> dict[str, Key]:
-    """A file field joins the input, unless it is already in the input, the metadata or the answer."""
+    """Returns the file fields that join the input: those not yet in it, the metadata or the answer."""
     placed = [*placed, ("metadata",)]
     return {
         key[-1]: key
@@ -167,7 +167,7 @@ class _Chooser:
         return any(value_at(row.values, key) is not None for row in self._source.rows)
 
     def _named(self, name: str, flag: str) -> Key:
-        """The field that a flag names: as it is spelled, in another case, or inside an object."""
+        """Finds the field that a flag names: as it is spelled, in another case, or inside an object."""
         alike = [found for found in self.names if found.strip() == name]
         alike = alike or [found for found in self.names if plain(found) == plain(name)]
         if len(alike) > 1:
@@ -189,7 +189,7 @@ class _Chooser:
     def usual(
         self, names: Collection[str], part: re.Pattern[str], own: str, what: str, *, strict: bool = True
     ) -> dict[str, Key]:
-        """The one field with a usual name. In JSON and YAML the contract's `own` name beats the rest."""
+        """Finds the one field with a usual name. In JSON and YAML the contract's `own` name wins."""
         found = [name for name in self._free if plain(name) in names]
         if own in found and not self._table:
             found = [own]
@@ -245,7 +245,7 @@ class _Chooser:
         return self._missing("the expected answer", fix)
 
     def _unknown(self) -> list[str]:
-        """Those that a flag could name."""
+        """Returns the fields that a flag could name."""
         counts = Counter(map(plain, self.names))
         free = [name for name in self._free if counts[plain(name)] == 1 and len(name) <= 80]
         return [name for name in free if plain(name) not in _KNOWN and name != "metadata"]

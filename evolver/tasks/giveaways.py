@@ -28,7 +28,7 @@ def ids_give_answers(tasks: Sequence[Task]) -> bool:
 
 
 def metadata_giving_answers(tasks: Sequence[Task]) -> list[str]:
-    """The names of such fields."""
+    """Returns the names of the metadata fields that tell the answer."""
     if not any(task.metadata for task in tasks):
         return []
     independent = _independent(tasks)
@@ -89,7 +89,7 @@ def _by_words(row: Row) -> str:
 
 
 def _in_blocks(answers: Sequence[str], strength: float) -> bool:
-    """A runs test. `strength` goes from 0, as if shuffled, to 1, for one block per answer."""
+    """Tests whether answers come in blocks. `strength` goes from 0, as if shuffled, to 1, one block each."""
     total, sizes = len(answers), Counter(answers).values()
     pairs = sum(math.perm(size, 2) for size in sizes)
     triples = sum(math.perm(size, 3) for size in sizes)

@@ -24,7 +24,7 @@ _MATERIAL |= {"system", "tool", "hypothesis", "instruction", "question", "premis
 
 
 def likely_input(names: Sequence[str], rows: Sequence[TaskRow], answer: str | None = None) -> str | None:
-    """One that is named like an input, or else the longest."""
+    """Returns a field that is named like an input, or else the longest."""
 
     def rank(name: str) -> tuple[bool, bool, int]:
         words = _words(name)
@@ -37,7 +37,7 @@ def likely_input(names: Sequence[str], rows: Sequence[TaskRow], answer: str | No
 
 
 def likely_answer(names: Sequence[str], rows: Sequence[TaskRow]) -> str | None:
-    """One that is named like an answer, or else the last that varies."""
+    """Returns a field that is named like an answer, or else the last that varies."""
 
     def rank(name: str) -> tuple[bool, ...]:
         words = _words(name)
@@ -58,13 +58,13 @@ def varying(names: Sequence[str], rows: Sequence[TaskRow]) -> list[str]:
 
 
 def likely_material(names: Collection[str], rows: Sequence[TaskRow], answers: Sequence[Json]) -> list[str]:
-    """Those that are named like something that a task cannot be done without."""
+    """Returns the fields that are named like something that a task cannot be done without."""
     named = [name for name in names if _words(name) & _MATERIAL and not _words(name) & _BOOKKEEPING]
     return [name for name in named if not _may_tell(name, rows, answers)]
 
 
 def _may_tell(name: str, rows: Sequence[TaskRow], answers: Sequence[Json]) -> bool:
-    """By its name, or because it ends in a model's reply or in the answer, or is little more than that."""
+    """Says whether a field may give the answer away, by its name or by how its values end."""
     if _words(name) & (_ANSWER | _RESULT | _WRONG | _WORKINGS | _CLASS):
         return True
     for cell in _cells(name, rows):

@@ -1,18 +1,16 @@
-"""Reads JSON and JSONL by their content, since people give either one either name.
+"""Reads JSON: files and JSONL by their content, and the lists or objects that a table's cells spell out."""
 
-The lenient parsers do not fit: json5, pyjson5 and RapidJSON refuse `#` comments, Hjson reads a typing
-mistake as text, and none of them gives the line of each task.
-"""
-
+import ast
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterator
 
 from evolver.errors import InputError
 from evolver.tasks.documents import as_row, rows_in
 from evolver.tasks.fields import Fields
-from evolver.tasks.limits import too_deep
+from evolver.tasks.limits import check_value, too_deep
 from evolver.tasks.rows import TaskRow, take
 from evolver.types.base import Json
 
@@ -21,6 +19,12 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _TEXT = r'(?P<text>"(?:[^"\\\n]++|\\.)*+"?)'
 _SLIPS = (re.compile(_TEXT + r"|(?://|#).*|/\*(?s:.*?)(?:\*/|\Z)"), re.compile(_TEXT + r"|,(?=\s*+[\]}])"))
 _FIX = "Mend it there. Keys and text need double quotes, and a line break inside text is written \\n."
+_MAX_LITERAL = 1_000_000
+"""Python's parser takes far more memory than the text."""
+_NUMPY = re.compile(
+    r"""(?P<text>'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)(?P<gap>\s*+(?=['"]))?"""
+    r"|array(?=\()|,\s*+dtype=(?:\w++|'[<>|\w]++')"
+)
 
 
 class _NotJson(InputError):
@@ -39,7 +43,7 @@ def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 
 
 def _constant(name: str) -> float | None:
-    """pandas writes a missing value as NaN."""
+    """Reads a JSON constant, such as the NaN that pandas writes for a missing value."""
     return None if name == "NaN" else math.inf
 
 
@@ -133,3 +137,44 @@ def _items(cursor: _Cursor) -> Iterator[TaskRow]:
 def strict_json(text: str) -> Json:
     """Raises ValueError, also for a key that appears twice."""
     return _DECODER.decode(text)
+
+
+def structure_in(cell: Json, place: str) -> Json:
+    """Returns the list or object, or else the cell as it is."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    for parse in (strict_json, _python_literal):
+        try:
+            value = parse(cell.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
+            continue
+        check_value(value, place)
+        return value
+    return cell
+
+
+def json_cell(cell: str, place: str) -> Json:
+    """Returns the JSON object that a cell spells out, or else the cell as it is."""
+    if not cell.startswith("{"):
+        return cell
+    try:
+        value = strict_json(cell)
+    except (ValueError, RecursionError):
+        return cell
+    check_value(value, place)
+    return value
+
+
+def _python_literal(text: str) -> Json:
+    if len(text) > _MAX_LITERAL:
+        raise ValueError("too long")
+    with warnings.catch_warnings(action="ignore"):
+        value = ast.literal_eval(_NUMPY.sub(_without_numpy, text))
+    return json.loads(json.dumps(value, allow_nan=False))
+
+
+def _without_numpy(found: re.Match[str]) -> str:
+    """Rewrites NumPy's `['a' 'b']` and `array(['a'], dtype=object)` as Python's lists."""
+    if found["gap"] is not None:
+        return f"{found['text']},"
+    return found["text"] or ""

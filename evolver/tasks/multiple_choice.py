@@ -7,8 +7,8 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from evolver.errors import InputError
-from evolver.tasks.cells import structure_in
 from evolver.tasks.fields import Fields, is_usual_answer, plain
+from evolver.tasks.json_files import structure_in
 from evolver.tasks.limits import check_value
 from evolver.tasks.rows import RowSet, TaskRow, is_empty
 from evolver.types.base import Json
@@ -31,7 +31,7 @@ class _Question(NamedTuple):
 
 
 def read_choices(source: RowSet, fields: Fields, scorer: str | None) -> Fields | None:
-    """None, and nothing is changed, where the rows are no multiple choice or are to be read as they are."""
+    """Rewrites multiple-choice rows and returns their fields. Returns None for rows that stay as they are."""
     asked_for = scorer in ("choice", "balanced")
     if scorer in (None, "json", "assertions") or (fields.input and not asked_for):
         return None
@@ -66,7 +66,7 @@ def read_choices(source: RowSet, fields: Fields, scorer: str | None) -> Fields |
 
 
 def _lifted(row: TaskRow) -> TaskRow:
-    """ARC's own files keep the options inside the question."""
+    """Moves the options out of the question, where ARC's own files keep them."""
     match row.values.get("question"):
         case {"stem": stem, "choices": choices}:
             return row._replace(values=row.values | {"question": stem, "choices": choices})
@@ -74,7 +74,7 @@ def _lifted(row: TaskRow) -> TaskRow:
 
 
 def _option_fields(names: dict[str, str], fields: Fields) -> list[str]:
-    """One with a list, or one for each option."""
+    """Returns the field with the list of options, or one field for each option."""
     free = {key: name for key, name in names.items() if key != plain(fields.expected or "")}
     if lists := [free[key] for key in _LISTS if key in free]:
         return lists[:1]
@@ -125,7 +125,7 @@ def _question(row: TaskRow, holders: Sequence[str], answer: str) -> _Question:
 
 
 def _needs_no_options(rows: Sequence[TaskRow], questions: Sequence[_Question], field: str) -> bool:
-    """The question spells them out already, or they are the same classes for every task."""
+    """Says whether the question spells the options out, or they are the same for every task."""
     first = questions[0].options
     if len(rows) > 1 and all(each.options == first and _by_text(each) is not None for each in questions):
         return True
@@ -163,7 +163,7 @@ def _from_one(question: _Question) -> int | None:
 
 
 def _digits(answer: Json) -> str:
-    """pandas writes 2 as 2.0 in a column with a gap."""
+    """Returns an answer as text, with 2 for the 2.0 that pandas writes in a column with a gap."""
     try:
         return f"{float(json_text(answer)):g}"
     except ValueError:
@@ -175,7 +175,7 @@ def _position(item: str, items: Sequence[str]) -> int | None:
 
 
 def _letters(questions: list[_Question], rows: list[TaskRow], source: RowSet) -> list[str | None] | None:
-    """One way of naming an option must fit all rows, since `2` could be a text or either of two positions."""
+    """Returns each answer's letter. One reading must fit all rows, since `2` may be a text or a position."""
     answered = [question for question in questions if not is_empty(question.answer)]
     ways: list[Callable[[_Question], int | None]] = [_by_label, _by_letter, _by_text, _from_zero, _from_one]
     if all(isinstance(question.answer, int | float) for question in answered):

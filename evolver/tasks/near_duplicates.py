@@ -8,13 +8,12 @@ import hashlib
 import json
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from typing import Generic, TypeVar
 
 import regex
 
-from evolver.tasks.courtesies import without_courtesies
-from evolver.tasks.disjoint_sets import DisjointSets
 from evolver.types.attachments import without_file_name
 from evolver.types.base import Json
 from evolver.types.tasks import Task
@@ -28,16 +27,83 @@ _PUNCTUATION = regex.compile(r"(?V1)[[\p{P}`´~]--[#%&*/@\\]][[\p{P}`´~ ]--[#%&
 _LETTER = regex.compile(r"[\p{L}\p{M}]")
 _BRACKET = regex.compile(r"[()\[\]{}]")
 _SPACE_IN_NUMBERS = regex.compile(r"(?<=\d) +(?=\d)")
+T = TypeVar("T", bound=Hashable)
+_GREETINGS = """
+hi, hello, hey, hiya, howdy, greetings, good morning, good afternoon, good evening, good day, dear,
+excuse me, sorry, quick question, ok, okay, um, hola, buenas, buenos días, buenos dias, buenas tardes,
+buenas noches, bonjour, bonsoir, salut, hallo, guten tag, guten morgen, guten abend, ciao, salve, buongiorno,
+buonasera, olá, ola, oi, bom dia, boa tarde, boa noite, hoi, goedemorgen, hej, hei, cześć, witam, dzień dobry,
+ahoj, dobrý den, merhaba, selam, halo, xin chào, привет, здравствуйте, здравствуй, добрый день, добрый вечер,
+доброе утро, привіт, вітаю, добрий день, γεια, γεια σας, γεια σου, καλημέρα, שלום, היי, مرحبا, مرحباً, أهلا,
+السلام عليكم, سلام, नमस्ते, नमस्कार, নমস্কার, வணக்கம், 안녕하세요, 안녕, 你好, 您好, 嗨, 早上好, 请问, 請問,
+こんにちは, こんばんは, おはようございます, すみません, สวัสดี, สวัสดีครับ, สวัสดีค่ะ, 👋
+"""
+_ADDRESSEES = "there, team, all, everyone, support, sir, madam"
+_THANKS = """
+please, pls, plz, thanks, thank you, thx, many thanks, thanks a lot, thanks in advance, thank you very much,
+thank you so much, cheers, regards, best regards, kind regards, por favor, gracias, muchas gracias, merci,
+merci beaucoup, s'il vous plaît, svp, bitte, danke, vielen dank, grazie, per favore, obrigado, obrigada,
+bedankt, dziękuję, děkuji, teşekkürler, lütfen, terima kasih, cảm ơn, пожалуйста, спасибо, дякую, будь ласка,
+ευχαριστώ, תודה, בבקשה, شكرا, شكراً, من فضلك, कृपया, धन्यवाद, 감사합니다, 谢谢, 謝謝, ありがとう,
+ありがとうございます, お願いします, よろしくお願いします, ขอบคุณ, ขอบคุณครับ, ขอบคุณค่ะ, 🙏, 🙂, 😊
+"""
+_ENDS = 200
+"""Only so many characters at each end are looked at, however long the text."""
+
+
+def _any_of(*lists: str) -> str:
+    phrases = {phrase.strip().casefold() for text in lists for phrase in text.split(",")}
+    return "|".join(map(regex.escape, sorted(phrases, key=len, reverse=True)))
+
+
+# Chinese, Japanese and Thai put no space between words.
+_SPACED = r"[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
+_EDGE = rf"(?:(?<!{_SPACED})|(?!{_SPACED}))"
+_PAUSE = r"[\p{Terminal_Punctuation}¡¿…–— ]"
+_ADDRESSED = rf"(?: (?:{_any_of(_ADDRESSEES)})(?= ?[,.!:]))?"
+_OPENING = regex.compile(rf"(?V1)(?:{_PAUSE}*+(?:{_any_of(_GREETINGS, _THANKS)}){_EDGE}{_ADDRESSED})+")
+# After a colon the word is what the task is about, as in "Translate: thanks".
+_CLOSING = regex.compile(rf"(?rV1)(?:(?<!: ?){_EDGE}(?:{_any_of(_THANKS)}){_PAUSE}*+)+$")
+
+
+def without_courtesies(text: str) -> str:
+    """Strips greetings and thanks from the ends of a folded text, unless it holds nothing else."""
+    start, end = 0, len(text)
+    if opening := _OPENING.match(text, 0, _ENDS):
+        start = opening.end()
+    if closing := _CLOSING.match(text, max(start, end - _ENDS)):
+        end = closing.start()
+    rest = text[start:end]
+    return rest if any(map(str.isalnum, rest)) else text
+
+
+class DisjointSets(Generic[T]):
+    """Each item is a set of its own until it is joined to another."""
+
+    def __init__(self) -> None:
+        self._parents: dict[T, T] = {}
+
+    def root(self, item: T) -> T:
+        """Returns the item that stands for its whole set."""
+        parents = self._parents
+        while parents.setdefault(item, item) != item:
+            parents[item] = parents[parents[item]]
+            item = parents[item]
+        return item
+
+    def join(self, item: T, other: T) -> None:
+        """Merges two items' sets, under the root of `other`."""
+        self._parents[self.root(item)] = self.root(other)
 
 
 def folded(value: Json) -> str:
-    """Equal for values that differ only in case or spacing."""
+    """Returns a text that is equal for values that differ only in case or spacing."""
     text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def near_key(value: Json) -> str:
-    """Equal for near-duplicates."""
+    """Returns a key that is equal for near-duplicates."""
     if isinstance(value, dict):
         return _digest(repr(sorted((folded(name), near_key(item)) for name, item in value.items())))
     if isinstance(value, list):
@@ -46,7 +112,7 @@ def near_key(value: Json) -> str:
 
 
 def tied_sets(tasks: Sequence[Task]) -> list[list[int]]:
-    """The places of the tasks that are near-duplicates or share a group. Every task is in one set."""
+    """Sorts the tasks' positions into sets: of near-duplicates, and of those that share a group."""
     tied = DisjointSets[int]()
     for ties in ([near_key(task.input) for task in tasks], [task.group for task in tasks]):
         first: dict[str, int] = {}
@@ -60,7 +126,7 @@ def tied_sets(tasks: Sequence[Task]) -> list[list[int]]:
 
 
 def split_caveats(tasks: Sequence[Task]) -> list[str]:
-    """For test tasks that are as good as seen. It needs only the tasks, so it serves any stored folder."""
+    """Returns a caveat if test tasks are as good as seen. It needs only the tasks."""
     seen = 0
     for places in tied_sets(tasks):
         splits = [tasks[place].split for place in places]
@@ -86,7 +152,7 @@ def _text_key(text: str) -> str:
 
 
 def _meaningful_part(run: "regex.Match[str]") -> str:
-    """Marks beside words only punctuate them. In `1.5`, `-3`, `(()` or a maze they are the content."""
+    """Returns the marks that are content, as in `1.5`, `-3` or a maze, and drops those beside words."""
     marks = run[0]
     preceding = run.string[max(0, run.start() - 2) : run.start()]
     before, after = preceding.rstrip()[-1:], run.string[run.end() : run.end() + 1]

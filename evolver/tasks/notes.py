@@ -54,7 +54,7 @@ def _hidden(source: RowSet, layout: Layout) -> Iterator[str]:
 
 
 def _flags_to_add(material: Sequence[str], source: RowSet, layout: Layout) -> str:
-    """--input-field replaces the usual input, so it names that too. It cannot name one that was made."""
+    """Returns the flags that add `material`. They name the usual input too, which they would replace."""
     inputs = [".".join(key) for key in layout.input.values()]
     if source.origins.keys() & set(inputs):
         return " ".join(f"--metadata-field {shlex.quote(name)}" for name in material)

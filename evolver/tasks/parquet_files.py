@@ -34,7 +34,7 @@ def read_parquet(data: bytes, name: str) -> RowSet:
 
 
 def _table(data: bytes, name: str) -> Any:
-    """Its size is known before any value is copied: a text that is stored once may stand in every row."""
+    """Reads the table, and checks its size first: a text that is stored once may stand in every row."""
     from pyarrow import BufferReader
     from pyarrow.parquet import ParquetFile
 

@@ -1,10 +1,15 @@
-"""Takes each row's logged output, and people's rating of it, out of a plain table (`--rating-field`)."""
+"""Reads people's ratings of logged outputs, from a table or from traces, on a scale from 0 to 1."""
 
+import math
 import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, plain
 from evolver.tasks.rows import RowSet, TaskRow
+from evolver.tasks.trace_formats import Feedback
 from evolver.types.base import Json
 from evolver.wording import clipped, json_text, some
 
@@ -21,10 +26,17 @@ RATING_WORDS = {
 }
 _NOT_RATED = ("", "na", "none", "null", "nan", "-")
 _NUMBER = re.compile(r"[-+]?\d{1,6}(?:[.,]\d+)?")
+GOOD = 0.75
+"""Four stars of five."""
+
+_QUALITY = re.compile(
+    "correct|accura|feedback|thumb|rating|stars|helpful|quality|approv|satisf|^(user|human)?score$"
+)
+_FAULT = re.compile("incorrect|inaccura|unhelpful|dis(approv|satisf)|down$|negative|toxic|hallucinat")
 
 
 def take_ratings(source: RowSet, fields: Fields) -> None:
-    """The two columns leave the rows, so that a logged output is not taken for the expected answer."""
+    """Moves the logged output and its rating out of the rows, so that neither is taken for the answer."""
     if not fields.rating or not source.rows or any(row.logged_output is not None for row in source.rows):
         return
     names = source.names()
@@ -71,3 +83,61 @@ def _rating(value: Json, place: str) -> float | None:
             "Give a number, or good or bad. Leave it empty where nobody has rated the output.",
         )
     return RATING_WORDS[plain(text)]
+
+
+def rate(feedback: Mapping[str, Sequence[Feedback]], wanted: str | None, source: RowSet) -> dict[str, float]:
+    """Returns each trace's lowest rating. Unless one is `wanted`, its name must say that more is better."""
+    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[str, None] = {}
+    for trace, given in feedback.items():
+        for each in given:
+            if (number := _number(each.value)) is not None:
+                found[each.name] = None
+                if _counts(each, wanted):
+                    scores[each.name][trace].append(number)
+    if wanted and not scores:
+        raise InputError(
+            f"{source.name} has no ratings named {wanted}, which --rating-field names.",
+            f"Found: {some(list(found), 12) or 'none'}.",
+        )
+    ratings: dict[str, float] = {}
+    for name, by_trace in scores.items():
+        low, high = _scale([number for numbers in by_trace.values() for number in numbers])
+        good = low + GOOD * (high - low)
+        source.notes.append(
+            f"Read {clipped(name)} as a rating from {low:g} to {high:g}, and good from {good:g}."
+        )
+        for trace, numbers in by_trace.items():
+            ratings[trace] = min(ratings.get(trace, 1.0), (fmean(numbers) - low) / (high - low))
+    if not wanted and (unused := [name for name in found if name not in scores]):
+        source.notes.append(
+            f"Not taken for people's ratings: {some(unused)}. "
+            "If more of one is better, name it with --rating-field."
+        )
+    return ratings
+
+
+def _counts(feedback: Feedback, wanted: str | None) -> bool:
+    name = plain(feedback.name)
+    if wanted:
+        return name == plain(wanted)
+    return bool(_QUALITY.search(name)) and not _FAULT.search(name) and not feedback.automatic
+
+
+def _number(value: Json) -> float | None:
+    if isinstance(value, str) and plain(value) in RATING_WORDS:
+        return RATING_WORDS[plain(value)]
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and abs(number) < 1e9 else None
+
+
+def _scale(numbers: Sequence[float]) -> tuple[float, float]:
+    """Returns the smallest usual scale that holds all the numbers."""
+    least, most = min(numbers), max(numbers)
+    for low, high in ((0, 1), (-1, 1), (1, 5), (0, 5), (0, 10), (0, 100)):
+        if low <= least and most <= high:
+            return low, high
+    return min(least, 0), max(most, 1)

@@ -8,10 +8,9 @@ from pathlib import Path
 from evolver.errors import InputError
 from evolver.tasks.builder import TaskBuilder
 from evolver.tasks.fields import Fields, choose_layout
-from evolver.tasks.folders import read_folder, task_files, unpacked
-from evolver.tasks.formats import FORMATS_HINT, is_task_file, read_file
+from evolver.tasks.formats import FORMATS_HINT, is_task_file, read_file, read_folder, task_files, unpacked
 from evolver.tasks.limits import MAX_TASKS, too_many
-from evolver.tasks.promptfoo.recognition import refuse_promptfoo
+from evolver.tasks.promptfoo.cells import refuse_promptfoo
 from evolver.tasks.ratings import take_ratings
 from evolver.tasks.rows import TaskSet
 from evolver.tasks.shapes import recognise
@@ -21,7 +20,7 @@ __all__ = ["Fields", "TaskSet", "find_tasks", "read_tasks"]
 
 
 def find_tasks(folders: Sequence[Path]) -> Path | None:
-    """The `tasks/` or `tasks.*` of the first folder that has one."""
+    """Returns the `tasks/` or `tasks.*` of the first folder that has one."""
     for folder in folders:
         named, inside = sorted(folder.glob("tasks.*")), folder / "tasks"
         files = [path for path in named if is_task_file(path) or path.suffix == ".txt"]
@@ -47,7 +46,7 @@ def read_tasks(
     encoding: str | None = None,
     scorer: str | None = None,
 ) -> TaskSet:
-    """Without `need_expected`, tasks may lack an answer, as for an eval script or the judge.
+    """Reads a task file or folder. Without `need_expected`, tasks may lack an answer.
 
     With the name of a built-in `scorer`, the answers take the form that it compares.
     """
@@ -81,7 +80,7 @@ def read_tasks(
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Tasks hold no cycles, and searching a growing heap for some makes reading slower than linear."""
+    """Pauses the garbage collector, whose searches for cycles make reading slower than linear."""
     enabled = gc.isenabled()
     gc.disable()
     try:

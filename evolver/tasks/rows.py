@@ -1,20 +1,78 @@
-"""What every file format is read into, and what the reader gives back."""
+"""What every file format is read into, with the file names marked in it, and what the reader gives back."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from evolver.tasks.file_names import FileName
+from evolver.errors import InputError
 from evolver.tasks.limits import MAX_TASKS, too_many
 from evolver.types.base import Json
 from evolver.types.tasks import Split, Task
+from evolver.wording import clipped
 
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("search", "train", "training"), "search"),
     **dict.fromkeys(("validation", "val", "valid", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
+
+
+class FileName(str):
+    """A path as a task file spells it."""
+
+    place: str
+
+    @classmethod
+    def at(cls, text: str, place: str) -> Self:
+        name = cls(text.strip())
+        name.place = place
+        return name
+
+    def strip(self, chars: str | None = None, /) -> Self:
+        """Returns the name itself, so that its mark outlasts the tidying of a table's cells."""
+        return self
+
+
+def mark_file_names(values: dict[str, Json], keys: Iterable[tuple[str, ...]], place: str) -> list[FileName]:
+    """Changes one row's values in place. An empty value means that the task has no such file."""
+    marked: list[FileName] = []
+    for key in keys:
+        holder: Json = values
+        for part in key[:-1]:
+            if isinstance(holder.get(part), dict):
+                holder[part] = dict(holder[part])  # YAML's aliases share one object between rows
+                holder = holder[part]
+            else:
+                holder = {}
+        value = _unpacked(holder.get(key[-1]))
+        if isinstance(value, list):
+            holder[key[-1]] = [_name(item, key, place) for item in value] or None
+            marked += holder[key[-1]] or []
+        elif value is not None and str(value).strip():
+            holder[key[-1]] = _name(value, key, place)
+            marked.append(holder[key[-1]])
+    return marked
+
+
+def _unpacked(value: Json) -> Json:
+    """Returns the list that a table's cell spells out, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+def _name(value: Json, key: tuple[str, ...], place: str) -> FileName:
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise InputError(
+            f"{place}: {'.'.join(key)} holds {clipped(repr(value))}, which is no path.",
+            'Write a path such as "invoices/17.pdf", or a list of them.',
+        )
+    return FileName.at(str(value), place)
 
 
 class TaskRow(NamedTuple):
@@ -61,7 +119,7 @@ def is_empty(value: Json) -> bool:
 
 
 def unwrapped(value: Json) -> Json:
-    """An object with one key stands for its value."""
+    """Returns the value of an object with one key, or any other value as it is."""
     if isinstance(value, dict) and len(value) <= 1:
         return next(iter(value.values()), None)
     return value

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evolver.tasks.answers import one_or_all, span_texts
-from evolver.tasks.cells import structure_in
-from evolver.tasks.chats import split_chats
+from evolver.tasks.answers import one_or_all, span_texts, split_chats
 from evolver.tasks.documents import as_row, transpose
 from evolver.tasks.fields import Fields, plain
+from evolver.tasks.json_files import structure_in
 from evolver.tasks.limits import MAX_FILE_BYTES, unpacks_too_far
 from evolver.tasks.multiple_choice import read_choices
 from evolver.tasks.rows import RowSet, TaskRow, is_empty, take
@@ -15,7 +14,10 @@ from evolver.tasks.traces import is_trace_export, read_traces
 
 
 def recognise(source: RowSet, fields: Fields, scorer: str | None, *, alone: bool) -> Fields:
-    """May rewrite the rows. The user's own `fields` win. `alone`: it is one document, and not in a folder."""
+    """Returns the fields of a known kind of data set, and may rewrite its rows. The user's `fields` win.
+
+    `alone` says that it is one document, and not in a folder.
+    """
     if not source.rows:
         return fields
     if is_trace_export(source):
@@ -78,7 +80,7 @@ def _flat_squad(source: RowSet, names: dict[str, str], fields: Fields) -> Fields
 
 
 def _alpaca(source: RowSet, names: dict[str, str], fields: Fields) -> Fields | None:
-    """An instruction, with or without something to apply it to. Dolly calls those context and response."""
+    """Recognises an instruction with an optional input, which Dolly calls context."""
     answer = fields.expected or names.get("output") or names.get("response")
     if "instruction" not in names or "expected" in names or not answer:
         return None
@@ -100,5 +102,5 @@ def _alpaca(source: RowSet, names: dict[str, str], fields: Fields) -> Fields | N
 
 
 def _text_repeats_instruction(row: TaskRow, names: dict[str, str]) -> bool:
-    """Then it is the whole training example, with the answer."""
+    """Says whether `text` is the whole training example, with the answer."""
     return str(row.values.get(names["instruction"])) in str(row.values.get(names["text"]))

@@ -1,4 +1,4 @@
-"""Splits tasks into search, validation and test, so that nothing held out has been seen."""
+"""Samples tasks, and splits them into search, validation and test so that nothing held out has been seen."""
 
 import hashlib
 import math
@@ -132,7 +132,7 @@ def _spread_fixed(
 
 
 def _shares(asked: Shares | None, own: Mapping[int, Split], count: int) -> Shares:
-    """The shares to fill. A held-out split that the user marked is theirs alone."""
+    """Returns the shares to fill. A held-out split that the user marked is theirs alone."""
     closed = set(own.values()) - {"search"}
     three: Shares = {"search": 45, "validation": 15, "test": 40}
     open_count = count - sum(split in closed for split in own.values())
@@ -147,14 +147,14 @@ def _shares(asked: Shares | None, own: Mapping[int, Split], count: int) -> Share
 
 
 def _needs(shares: Shares, splits: Mapping[int, Split]) -> Shares:
-    """What each split still lacks, as a part of one."""
+    """Returns what each split still lacks, as a part of one."""
     have = Counter(splits.values())
     needs = {split: share - have[split] for split, share in shares.items() if share > have[split]} or shares
     return {split: need / sum(needs.values()) for split, need in needs.items()}
 
 
 def _ordered(units: list[list[int]], tasks: Sequence[Task], seed: int) -> list[list[int]]:
-    """Large units first, then class by class, so that dealing them in turn stratifies.
+    """Orders large units first, then class by class, so that dealing them in turn stratifies.
 
     The order comes from the seed and the content, so the order of the user's rows does not matter.
     """
@@ -193,3 +193,18 @@ def _check_sizes(splits: Mapping[int, Split], shares: Shares, units: int, result
                 f"The {split} split has {counted(have[split], 'task')} in place of {share:.0f}, because "
                 "tasks with the same group or nearly the same input stay together."
             )
+
+
+def sample_tasks(tasks: Sequence[Task], count: int, seed: int) -> TaskSet:
+    """Draws `count` tasks by the seed, whatever their order. A larger sample holds every smaller one."""
+    if count < 1:
+        raise InputError("--sample must be 1 or more.")
+    if count >= len(tasks):
+        return TaskSet(list(tasks))
+
+    def drawn(task: Task) -> bytes:
+        return hashlib.sha256(f"sample:{seed}:{task.id}".encode()).digest()
+
+    taken = {task.id for task in sorted(tasks, key=drawn)[:count]}
+    note = f"Took a sample of {count:,} of the {len(tasks):,} tasks. --seed gives another."
+    return TaskSet([task for task in tasks if task.id in taken], [note])

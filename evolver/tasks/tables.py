@@ -1,12 +1,20 @@
-"""Finds the header of a table, and turns the lines below it into rows."""
+"""Reads CSV and TSV, and finds the header and the rows of any table.
 
+The separator and the quoting follow from the names in the header. `csv.Sniffer` and CleverCSV go by the
+look of the cells, so they split a single column of prose or code, and take apostrophes for quotes.
+"""
+
+import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice, repeat
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields
+from evolver.tasks.limits import MAX_TASK_BYTES, too_large
 from evolver.tasks.rows import RowSet, TaskRow, take
 from evolver.wording import some
 
@@ -15,6 +23,8 @@ Line: TypeAlias = tuple[int, list[str]]
 
 HEAD = 50
 """The header is among this many lines that are not empty."""
+_SEPARATORS = ",\t;|"
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
@@ -26,7 +36,7 @@ def known_names(cells: Sequence[str], fields: Fields) -> int:
 
 
 def find_header(head: Sequence[Line], fields: Fields) -> int:
-    """The first line with the most known names, or else the first that is as wide as the table."""
+    """Returns the first line with the most known names, or else the first that is as wide as the table."""
     known = [known_names(cells, fields) for _, cells in head]
     if max(known) >= 2:
         return known.index(max(known))
@@ -41,7 +51,7 @@ def find_header(head: Sequence[Line], fields: Fields) -> int:
 
 
 def width(cells: Sequence[str]) -> int:
-    """Up to the last cell that holds something."""
+    """Counts the cells up to the last that holds something."""
     end = len(cells)
     while end and not cells[end - 1].strip():
         end -= 1
@@ -61,7 +71,7 @@ def read_table(lines: Iterable[Line], name: str, fields: Fields, *, sheet: bool 
 
 
 def _columns(header: Sequence[str]) -> list[str]:
-    """A name for each column. A repeated one gets a trailing space, so it still counts as ambiguous."""
+    """Names each column. A repeated name gets a trailing space, so it still counts as ambiguous."""
     seen: Counter[str] = Counter()
     columns = []
     for number, cell in enumerate(header, 1):
@@ -92,3 +102,75 @@ def _rows(
             if not values[unnamed]:
                 del values[unnamed]
         yield TaskRow(place, values)
+
+
+class _BadQuotes(InputError):
+    """Another way of quoting may still fit."""
+
+
+def read_csv(text: str, name: str, fields: Fields) -> RowSet:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TASK_BYTES))
+    separators = _SEPARATORS
+    declared = re.match(r'"?sep=(.)"?[^\w\n]*\n', text, re.IGNORECASE)
+    if declared:
+        text = text[declared.end() - 1 :]
+        if declared[1] != '"':
+            separators = declared[1]
+    heads = {separator: _head(text, name, separator) for separator in separators}
+    separator = max(heads, key=lambda separator: _fit(heads[separator], fields))
+    head = heads[separator]
+    header: list[str] = []
+    if head:
+        _, header = head[find_header(head, fields)]
+    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
+
+    def read(**quoting: Any) -> RowSet:
+        lines = _lines(
+            text, name, delimiter=separator, skipinitialspace=spaced, **{"strict": True, **quoting}
+        )
+        return read_table(lines, name, fields)
+
+    try:
+        return read()
+    except _BadQuotes:
+        if '\\"' in text:
+            with suppress(InputError):
+                return read(escapechar="\\")
+        if separator == "\t":  # Many programs write TSV with no quoting at all.
+            with suppress(InputError):
+                return read(quoting=csv.QUOTE_NONE)
+        raise
+
+
+def _head(text: str, name: str, separator: str) -> list[Line]:
+    head: list[Line] = []
+    with suppress(InputError):
+        head.extend(islice(filled(_lines(text, name, delimiter=separator)), HEAD))
+    return head
+
+
+def _fit(head: list[Line], fields: Fields) -> tuple[int, float]:
+    """Rates a separator: by the known names in the header, then by the lines as wide as it."""
+    if not head:
+        return 0, 0
+    at = find_header(head, fields)
+    header = head[at][1]
+    alike = sum(len(cells) == len(header) for _, cells in head[at:]) if width(header) > 1 else 0
+    return known_names(header, fields), alike
+
+
+def _lines(text: str, name: str, **dialect: Any) -> Iterator[Line]:
+    reader = csv.reader((line[0] for line in _LINE.finditer(text)), **dialect)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        place = f"{name}, line {number}"
+        if "field limit" in str(error):
+            raise too_large(place) from None
+        raise _BadQuotes(
+            f"{place}: a cell opens with a double quote, and does not close with one.",
+            'Put the whole cell in double quotes, and write each quote inside it twice ("").',
+        ) from None

@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evolver.tasks.cells import structure_in
-from evolver.tasks.chats import reply_in
+from evolver.tasks.answers import reply_in
 from evolver.tasks.fields import plain, value_at
-from evolver.tasks.json_files import strict_json
+from evolver.tasks.json_files import strict_json, structure_in
 from evolver.tasks.limits import check_value
 from evolver.tasks.rows import TaskRow, is_empty, unwrapped
 from evolver.types.base import Json
@@ -77,7 +76,7 @@ def read_feedback(row: TaskRow, kind: str, *, table: bool) -> Feedback:
 
 
 def _langsmith_step(row: TaskRow, values: dict[str, Json]) -> TraceStep:
-    """LangSmith's own `session_id` is the project. A conversation is named in the metadata."""
+    """Reads a LangSmith run. Its `session_id` is the project, so a conversation is named in the metadata."""
     for name in ("inputs", "outputs", "extra", "feedbackstats"):  # Its bulk export holds these as text.
         values[name] = structure_in(values.get(name), row.place)
     id_ = _id(values.get("id") or values.get("runid")) or row.place
@@ -172,7 +171,7 @@ def _langfuse_score(values: dict[str, Json], trace: str, place: str) -> Feedback
 
 
 def _arguments(given: Json) -> Json:
-    """Langfuse's decorator logs a call's `args` and `kwargs`."""
+    """Returns a call's input, from the `args` and `kwargs` that Langfuse's decorator logs."""
     match given:
         case {"args": [only], "kwargs": named} if not named:
             return only
@@ -182,7 +181,7 @@ def _arguments(given: Json) -> Json:
 
 
 def answer_in(output: Json, step: TraceStep) -> Json:
-    """A logged or corrected output, without the message or LangSmith's object around it."""
+    """Returns a logged or corrected output, without the message or LangSmith's object around it."""
     check_value(output, step.row.place)
     if step.output_name == "outputs":
         output = unwrapped(output)
@@ -190,7 +189,7 @@ def answer_in(output: Json, step: TraceStep) -> Json:
 
 
 def _with_plain_names(values: dict[str, Json], place: str, *, table: bool) -> dict[str, Json]:
-    """The SDKs write `session_id` where the APIs write `sessionId`."""
+    """Returns the values under plain names, since SDKs write `session_id` and APIs `sessionId`."""
     if not table:
         return {plain(name): value for name, value in values.items()}
     empty = ("", "null", "None")

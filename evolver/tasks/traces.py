@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from evolver.errors import InputError
 from evolver.tasks.fields import Fields, is_usual_answer, plain
+from evolver.tasks.ratings import GOOD, rate
 from evolver.tasks.rows import RowSet, is_empty
 from evolver.tasks.trace_formats import Feedback, TraceStep, answer_in, kind_of, read_feedback, read_step
-from evolver.tasks.trace_ratings import GOOD, rate
 from evolver.types.base import Json
 from evolver.wording import counted, json_text
 
@@ -81,7 +81,7 @@ def _read(source: RowSet) -> tuple[list[TraceStep], list[Feedback]]:
 
 
 def _roots(steps: Sequence[TraceStep], source: RowSet) -> list[TraceStep]:
-    """One for each trace, in the order of the file."""
+    """Returns each trace's root step, in the order of the file."""
     roots: dict[str, TraceStep] = {}
     for step in steps:
         if step.parent is None:
@@ -103,7 +103,7 @@ def _roots(steps: Sequence[TraceStep], source: RowSet) -> list[TraceStep]:
 def _feedback_by_root(
     roots: Sequence[TraceStep], steps: Sequence[TraceStep], loose: Sequence[Feedback]
 ) -> dict[str, list[Feedback]]:
-    """Feedback on an inner step says nothing of the trace's output."""
+    """Returns the feedback on each root. That on an inner step says nothing of the trace's output."""
     feedback = {root.id: list(root.feedback) for root in roots}
     root_of = {root.trace: root.id for root in roots if root.parent is None}
     tops = [step for step in steps if step.parent is None and not step.is_whole_trace]
@@ -119,7 +119,7 @@ def _feedback_by_root(
 def _answer(
     root: TraceStep, logged: Json, rating: float | None, feedback: Sequence[Feedback]
 ) -> tuple[Json, str]:
-    """The answer, if one is known, and what people said."""
+    """Returns the answer, if one is known, and what people said."""
     corrections = [each.correction for each in feedback]
     for name, value in root.row.values.items():  # Someone may have added a column of answers.
         if is_usual_answer(name) and plain(name) not in _OUTPUTS:
@@ -134,7 +134,7 @@ def _answer(
 
 
 def _values(root: TraceStep, fields: Fields) -> dict[str, Json]:
-    """Of all that was logged, only the input and what flags name: the rest may tell what the app answered."""
+    """Returns the input and what flags name. The rest of a log may tell what the app answered."""
     named = {
         plain(name.partition(".")[0])
         for name in (*fields.input, *fields.metadata, *fields.files, fields.expected or "")

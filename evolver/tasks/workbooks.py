@@ -53,7 +53,7 @@ class _Workbook:
         self._uncomputed: dict[str, None] = {}
 
     def read(self) -> list[RowSet]:
-        """The sheet that looks most like tasks, or all that are named after splits."""
+        """Returns the sheet that looks most like tasks, or all that are named after splits."""
         visible = [sheet.title for sheet in self._typed.worksheets if sheet.sheet_state == "visible"]
         fits = {title: self._fit(title) for title in visible}
         best = [title for title in visible if fits[title] >= min(2, max(fits.values()))]
@@ -91,7 +91,7 @@ class _Workbook:
 
     @cached_property
     def _computed(self) -> Any:
-        """openpyxl gives a formula or its result, never both, so formulas take a second reading."""
+        """Opens the workbook again for its formulas' results, since openpyxl gives only one of the two."""
         return self._open(results=True)
 
     def _lines(self, title: str) -> Iterator[Line]:

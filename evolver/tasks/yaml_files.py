@@ -37,7 +37,7 @@ class _AsTypedLoader(TaskYamlLoader):
     max_depth = MAX_DEPTH + _WRAPPING
 
     def plain_value(self, text: str) -> Json:
-        """Text, unless it is a JSON word or a number that would be written back the same way."""
+        """Returns text, unless it is a JSON word or a number that would be written back the same way."""
         if not _NUMBER.fullmatch(text):
             return _WORDS.get(text, text)
         number = json.loads(text)

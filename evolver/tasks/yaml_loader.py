@@ -41,7 +41,7 @@ class YamlLoader(BaseLoader):
     max_depth: int
 
     def __init__(self, text: str, source: str, max_size: int) -> None:
-        """`max_size` bounds the sum of `size_of`, with each alias unfolded."""
+        """Starts reading `text`. `max_size` bounds the sum of `size_of`, with each alias unfolded."""
         self.source = source
         self._text = text
         self._max_size = max_size
@@ -50,7 +50,7 @@ class YamlLoader(BaseLoader):
         self._anchors: dict[str, _Anchored] = {}
 
     def plain_value(self, text: str) -> Json:
-        """What a scalar without quotes stands for."""
+        """Returns what a scalar without quotes stands for."""
         raise NotImplementedError
 
     def read_key(self, event: Any, path: KeyPath) -> str:
@@ -60,10 +60,10 @@ class YamlLoader(BaseLoader):
         raise NotImplementedError
 
     def start_document(self, event: Any) -> None:
-        """Called before each document."""
+        """Lets a subclass act before each document."""
 
     def start_item(self, event: Any, path: KeyPath, position: int) -> None:
-        """Called before each item of a list and each value of a mapping."""
+        """Lets a subclass act before each item of a list and each value of a mapping."""
 
     def where(self, line: int) -> str:
         return f"{self.source}:{line}"
@@ -78,7 +78,7 @@ class YamlLoader(BaseLoader):
         return InputError(f"{self.where(line)}: {problem}.", hint)
 
     def documents(self) -> Iterator[tuple[int, Json]]:
-        """Each with its first line."""
+        """Yields each document with the number of its first line."""
         try:
             super().__init__(self._text)  # Here, since it can refuse a character.
             while self.check_event():

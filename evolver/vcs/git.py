@@ -61,7 +61,7 @@ def changes(old: Program, new: Program) -> list[FileChange]:
 
 
 def patch(old: Program, new: Program, old_name: str, new_name: str) -> str:
-    """A patch that `git apply` takes. It needs no git, so it is the same on every machine."""
+    """Returns a patch that `git apply` takes. It needs no git, so it is the same on every machine."""
     return "".join(file_patch(change, old_name, new_name) for change in changes(old, new))
 
 
@@ -97,26 +97,26 @@ def _quoted(name: str) -> str:
 
 
 def is_repository(folder: Path) -> bool:
-    """Whether it is the top of one. As for git, an empty `.git` folder makes none."""
+    """Says whether a folder is a repository's top. As for git, an empty `.git` folder makes none."""
     entry = folder / ".git"
     return os.path.isfile(entry) or os.path.lexists(entry / "HEAD")
 
 
 def is_linked_worktree(folder: Path) -> bool:
-    """Whether `git worktree add` made it for a repository above it."""
+    """Says whether `git worktree add` made it for a repository above it."""
     store = _pointed_to(folder / ".git", prefix="gitdir:")
     common = store and _pointed_to(store / "commondir")
     return common is not None and common in git_dirs(folder.parent)
 
 
 def work_tree(path: Path) -> Path | None:
-    """The top of the repository that holds `path`."""
+    """Returns the top of the repository that holds `path`."""
     start = path.resolve()
     return next(filter(is_repository, (start, *start.parents)), None)
 
 
 def git_dirs(path: Path) -> list[Path]:
-    """Every store of history above `path`, including those that a worktree or submodule points to."""
+    """Returns every store of history above `path`, with those that a worktree or submodule points to."""
     found = []
     for entry in _git_entries(path):
         found.append(entry)

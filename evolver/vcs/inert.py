@@ -25,7 +25,7 @@ def inert_code(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """`inert_code`, and it mentions nobody and links nowhere."""
+    """Does what `inert_code` does, and keeps the text from mentioning anybody or linking anywhere."""
     return _LINKS.sub(_full_width, inert_code(text))
 
 

@@ -41,7 +41,7 @@ def edits(old: Sequence[bytes], new: Sequence[bytes]) -> list[LineEdit]:
 
 
 def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
-    """How many items are the same at the start, and how many of the rest at the end."""
+    """Counts the items that are the same at the start, and those of the rest at the end."""
     head = _shared_start(old, new)
     return head, _shared_start(old[head:][::-1], new[head:][::-1])
 
@@ -52,7 +52,7 @@ def _shared_start(old: Sequence[object], new: Sequence[object]) -> int:
 
 
 def unified_hunks(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[bytes]:
-    """Not `difflib.unified_diff`, which cannot use `edits` and so stalls on one edit in a long file."""
+    """Yields a unified diff's hunks. `difflib.unified_diff` stalls on one edit in a long file."""
     groups: list[list[LineEdit]] = []
     for edit in edits(old, new):
         if groups and edit.start - groups[-1][-1].end <= 2 * CONTEXT:
@@ -91,7 +91,7 @@ def _marked(mark: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """Both sides' edits of `base`. None where they differ on the same or on neighbouring lines."""
+    """Merges both sides' edits of `base`. Returns None where they clash on the same or adjacent lines."""
     if base in (ours, theirs) or ours == theirs:
         return theirs if ours == base else ours
     if not all(map(is_text, (base, ours, theirs))):
@@ -108,7 +108,7 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
 
 
 def merge_marked(base: bytes, ours: bytes, theirs: bytes, our_name: str, their_name: str) -> bytes:
-    """Like `merge`, but where the sides clash both are kept, between git's conflict markers."""
+    """Merges both sides' edits, and keeps both between git's conflict markers where they clash."""
     lines = split_lines(base)
     sides = edits(lines, split_lines(ours)), edits(lines, split_lines(theirs))
     groups: list[list[LineEdit]] = []
@@ -138,7 +138,7 @@ def merge_marked(base: bytes, ours: bytes, theirs: bytes, our_name: str, their_n
 
 
 def _edited(lines: Sequence[bytes], start: int, end: int, own: Sequence[LineEdit]) -> bytes:
-    """One side's text of a stretch, ending in a line feed."""
+    """Returns one side's text of a stretch, ending in a line feed."""
     parts: list[bytes] = []
     for edit in own:
         parts += [*lines[start : edit.start], *edit.lines]

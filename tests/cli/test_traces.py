@@ -10,8 +10,7 @@ from click.testing import CliRunner
 from evolver import api
 from evolver.binary_text import without_binary
 from evolver.cli.traces import command
-from evolver.reports.excerpts import excerpt
-from evolver.reports.traces import TaskTrace
+from evolver.reports.traces import TaskTrace, excerpt
 from tests.support.cli import evolver, evolver_json
 from tests.support.files import write
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolver.reports.changed_words import mark_changes
+from evolver.reports.html import mark_changes
 
 
 def marked(lines, most_chars=1000):

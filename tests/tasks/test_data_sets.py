@@ -12,7 +12,7 @@ import pytest
 
 from evolver.errors import InputError
 from evolver.tasks.reader import find_tasks, read_tasks
-from evolver.tasks.sample import sample_tasks
+from evolver.tasks.splits import sample_tasks
 from evolver.types.tasks import Task
 from tests.support.task_files import FORMATS, as_bytes, pairs, read_rows
 

@@ -1,19 +1,25 @@
-"""Reads a test's assertions. One that evolver cannot score as promptfoo does is refused by name."""
+"""Reads a test's assertions and fills in their templates. One that cannot be scored is refused by name."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+
+from jinja2 import StrictUndefined, Template, Undefined
+from jinja2.sandbox import SandboxedEnvironment
 
 from evolver.errors import InputError
 from evolver.tasks.promptfoo.cells import comma_separated
 from evolver.tasks.promptfoo.files import SuiteFiles, is_reference
 from evolver.tasks.promptfoo.javascript import as_output, as_string, yaml_documents
-from evolver.tasks.promptfoo.templates import fill, names_in
 from evolver.types.assertions import JSON_KINDS, KINDS, ONE_TEXT, RUBRIC, SEVERAL_TEXTS, OutputAssertion
 from evolver.types.base import Json
 from evolver.wording import clipped
 
 _KEYS = ("type", "value", "weight", "metric", "threshold", "provider", "config", "description")
 _MAX_WEIGHT = 1e9
+_TAG = re.compile(r"\{[{%]([^{}]*)\}")
+_PLAIN_TAG = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
 @dataclass
@@ -60,7 +66,7 @@ class AssertionReader:
 
 
 def _for_kind(kind: str, value: Json, place: str) -> Json:
-    """The value in the one form that the scorer takes."""
+    """Returns the value in the one form that the scorer takes."""
     if kind in JSON_KINDS:
         if isinstance(value, str):
             value = next(iter(yaml_documents(value, place)), None)
@@ -82,3 +88,48 @@ def _for_kind(kind: str, value: Json, place: str) -> Json:
             "Put it in quotes. For a list, use contains-any or contains-all.",
         )
     return as_output(value) if kind == RUBRIC else value
+
+
+def names_in(template: str) -> set[str]:
+    """Returns every word in its tags, and so every variable that it may use."""
+    return {name for tag in _TAG.findall(template) for name in re.findall(r"\w+", tag)}
+
+
+def fill(template: str, variables: Mapping[str, Json], place: str) -> str:
+    if "{{" not in template and "{%" not in template:
+        return template
+    try:
+        return _compiled(template).render(variables)
+    except Exception as error:  # a template's own expressions can raise anything
+        raise InputError(
+            f"{place}: cannot fill in {clipped(template)}: {error}.",
+            "Give the test that variable, or write the value out.",
+        ) from None
+
+
+def fill_variables(variables: Mapping[str, Json]) -> dict[str, Json]:
+    """Fills in variables that name others. Other braces stay text, and a last line break goes."""
+
+    def other(tag: re.Match[str]) -> str:
+        return as_string(variables[tag[1]]) if tag[1] in variables else tag[0]
+
+    filled = dict(variables)
+    for name, value in variables.items():
+        if isinstance(value, str):
+            filled[name] = _PLAIN_TAG.sub(other, value).removesuffix("\n")
+    return filled
+
+
+def _written(value: Json) -> str:
+    if isinstance(value, Undefined):
+        return str(value)  # raises, with the variable's name
+    return "" if value is None else as_string(value)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(template: str) -> Template:
+    return _ENVIRONMENT.from_string(template)
+
+
+_ENVIRONMENT = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=_written)
+_ENVIRONMENT.filters["dump"] = as_output

@@ -1,9 +1,10 @@
-"""Turns a row of promptfoo's CSV into a test. A cell such as `icontains:refund` is an assertion."""
+"""Notices promptfoo's files, and reads its tables, where a cell such as `icontains:refund` asserts."""
 
 import re
 
 from evolver.errors import InputError
-from evolver.tasks.rows import TaskRow
+from evolver.tasks.fields import Fields
+from evolver.tasks.rows import RowSet, TaskRow
 from evolver.types.assertions import JSON_KINDS, KINDS
 from evolver.types.base import Json
 from evolver.wording import clipped
@@ -26,6 +27,7 @@ _CELL = re.compile(
 _ITEM = re.compile(r'[\s,]*+(?:"(?P<quoted>(?:\\["\\]|""|[^"])*+)"\s*(?=,|\Z)|(?P<bare>[^",][^,]*)|\Z)')
 _ONLY_FOR_REPORTS = ("__description", "__metric", "__metadata", "__config:")
 _OPTIONS = ("__prefix", "__suffix")
+_ROWS_READ = 200
 
 
 def is_assertion(cell: str) -> bool:
@@ -50,7 +52,7 @@ def row_as_test(row: TaskRow) -> dict[str, Json]:
 
 
 def comma_separated(text: str, place: str) -> list[str]:
-    """An item that holds a comma is in double quotes."""
+    """Splits a list at its commas. An item that holds one is in double quotes."""
     items, at = [], 0
     while at < len(text):
         if not (item := _ITEM.match(text, at)):
@@ -73,3 +75,26 @@ def _assertion(cell: str) -> dict[str, Json]:
     if value and kind.removeprefix("not-") not in JSON_KINDS:  # a schema's indentation counts
         value = value.strip()
     return {"type": kind, "value": value}
+
+
+def refuse_promptfoo(source: RowSet, fields: Fields, *, need_expected: bool) -> None:
+    """Flags that name the fields are obeyed, and an eval script may understand assertions itself."""
+    rows = source.rows[:_ROWS_READ]
+    is_table = need_expected and fields.expected in (None, "__expected") and any(map(_has_assertion, rows))
+    is_named = fields.input and (fields.expected or not need_expected)
+    if is_table or (not is_named and any(map(_is_test_or_config, rows))):
+        raise InputError(
+            f"{source.name} holds promptfoo's tests.",
+            "Run them with --scorer assertions. For an eval script of your own, add --input-field vars.",
+        )
+
+
+def _has_assertion(row: TaskRow) -> bool:
+    return any(name.startswith("__expected") and is_assertion(str(cell)) for name, cell in row.values.items())
+
+
+def _is_test_or_config(row: TaskRow) -> bool:
+    names = row.values.keys()
+    if {"prompts", "providers"} <= names or {"tests", "defaultTest"} <= names:
+        return True
+    return isinstance(row.values.get("vars"), dict) and not any(map(Fields().may_be_input, names))

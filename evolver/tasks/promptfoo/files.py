@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.tasks.csv_files import read_csv
 from evolver.tasks.encoding import decode
 from evolver.tasks.fields import Fields
 from evolver.tasks.json_files import read_json
@@ -15,6 +14,7 @@ from evolver.tasks.limits import bytes_within_limit
 from evolver.tasks.promptfoo.cells import row_as_test
 from evolver.tasks.promptfoo.javascript import yaml_documents
 from evolver.tasks.rows import RowSet, TaskRow
+from evolver.tasks.tables import read_csv
 from evolver.types.base import Json
 from evolver.wording import clipped
 
@@ -39,7 +39,7 @@ class SuiteFiles:
         self._encoding = encoding
 
     def find(self, reference: str, place: str) -> list[Path]:
-        """A path from the config's folder, or a glob."""
+        """Returns the files that a path or a glob names, from the config's folder."""
         name = reference.removeprefix(FILE)
         if "://" in name or name.partition(":")[0].lower().endswith(_CODE):
             raise InputError(
@@ -56,14 +56,14 @@ class SuiteFiles:
         return [self.folder / found for found in names]
 
     def content(self, path: Path) -> Json:
-        """What a YAML or JSON file holds, or else the text."""
+        """Returns what a YAML or JSON file holds, or else the text."""
         if path.suffix.lower() not in _STRUCTURED:
             return self.text(path).strip()
         documents = self.documents(path)
         return documents[0] if len(documents) == 1 else documents
 
     def follow(self, value: Json, place: str) -> Json:
-        """The content of the one file that a value names. Any other value stays as it is."""
+        """Returns the content of the one file that a value names, or any other value as it is."""
         if not is_reference(value):
             return value
         path, *more = self.find(value, place)
@@ -85,7 +85,7 @@ class SuiteFiles:
         return yaml_documents(text, path.name)
 
     def table(self, path: Path) -> Iterator[TaskRow] | None:
-        """Its rows as tests. None for a file that is no table."""
+        """Returns a table's rows as tests, or None for a file that is no table."""
         if path.suffix.lower() not in _TABLES:
             return None
         return (row._replace(values=row_as_test(row)) for sheet in self._sheets(path) for row in sheet.rows)
@@ -114,7 +114,7 @@ class SuiteFiles:
 
 
 def follow_pointer(value: Json, document: Json, place: str) -> Json:
-    """What `{$ref: "#/assertionTemplates/polite"}` stands for. Any other value stays as it is."""
+    """Returns what `{$ref: "#/assertionTemplates/polite"}` stands for, or any other value as it is."""
     if not (isinstance(value, dict) and "$ref" in value):
         return value
     own = dict(value)

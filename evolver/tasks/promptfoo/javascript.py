@@ -18,14 +18,14 @@ def yaml_documents(text: str, name: str) -> list[Json]:
 
 
 def as_string(value: Json) -> str:
-    """`String(value)`, except that an object is written as JSON."""
+    """Returns JavaScript's `String(value)`, except that an object is written as JSON."""
     if isinstance(value, list):
         return ",".join(map(as_string, value))
     return as_output(value)
 
 
 def as_output(value: Json) -> str:
-    """The text that assertions see."""
+    """Returns the text that assertions see."""
     if isinstance(value, str):
         return value
     return json.dumps(_whole_numbers(value), ensure_ascii=False, separators=(",", ":"))
