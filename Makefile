@@ -14,7 +14,7 @@ PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 .PHONY: help demo quick test lint format soak soak-unconfined soak-promptfoo reference tools clean
 .PHONY: bench bench-llm bench-simulation bench-speed bench-gateway bench-reading bench-suites bench-doctor
 .PHONY: bench-search bench-trust bench-skew bench-resident bench-rag bench-savings bench-llm-saving
-.PHONY: bench-compare
+.PHONY: bench-compare bench-judge
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -94,6 +94,9 @@ bench-resident: .venv/.run ## Resident workers against a process for each task, 
 
 bench-gateway: .venv/.dev ## The gateway's overhead, replay and cap
 	.ci/offline $(BIN)/python benchmarks/gateway.py
+
+bench-judge: .venv/.run ## The CPU time of a grade by the api judge, and how many run at once
+	.ci/offline $(BIN)/python benchmarks/judge.py
 
 bench-reading: .venv/.dev ## Reading 100,000 tasks
 	$(BIN)/python benchmarks/reading.py

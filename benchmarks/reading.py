@@ -23,11 +23,12 @@ READ = """
 import pathlib, sys, time
 import pyarrow.compute, pyarrow.parquet
 import evolver.tasks.workbooks, evolver.tasks.yaml_files
+from evolver.scoring.table import SCORERS
 from evolver.tasks.reader import read_tasks
 from evolver.types.tasks import Task
 Task(id="", input="")
 start = time.process_time()
-tasks = read_tasks(pathlib.Path(sys.argv[1]), need_expected=True, scorer="exact").tasks
+tasks = read_tasks(pathlib.Path(sys.argv[1]), need_expected=True, form=SCORERS["exact"].answers).tasks
 seconds = time.process_time() - start
 print(len(tasks), seconds)
 """

@@ -20,7 +20,7 @@ from evolver.runtime.hosts import keep_answers, note_asked, with_stored_hosts
 from evolver.runtime.services import Services, open_services
 from evolver.sandbox.network.wanted import HostsWanted
 from evolver.scoring.script.blame import StandIns
-from evolver.scoring.table import JUDGE_JOBS, SUITE, make_scorer
+from evolver.scoring.table import SUITE, make_scorer
 from evolver.search.adoption import adopt_conditions
 from evolver.search.hosts import stop_in_full, survey_baseline_again, tell_of_open_network
 from evolver.search.models import learn_newly_metered_models
@@ -179,7 +179,7 @@ def _make_scorer(config: Config, workspace: Workspace, services: Services, basel
     if config.eval.scorer == SUITE:
         from evolver.suites.scorer import SuiteScorer
 
-        return SuiteScorer(config, services.agents, services.sandbox, config.run.jobs or JUDGE_JOBS)
+        return SuiteScorer(config, services.agents, services.sandbox)
     return make_scorer(
         config,
         workspace.eval,

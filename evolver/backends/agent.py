@@ -160,13 +160,13 @@ class Agent(Protocol):
     """What `evolver doctor` should find, by probe."""
 
     def program(self, environ: Mapping[str, str]) -> str | None:
-        """Its path, if it is installed."""
+        """Returns its path, if it is installed."""
 
     def login(self, environ: Mapping[str, str]) -> Login | None:
-        """None if the user is logged out."""
+        """Returns the user's login, or None if they are logged out."""
 
     def mcp_servers(self, environ: Mapping[str, str], project: Path | None) -> Mapping[str, McpServer]:
-        """All that the user has set up for it."""
+        """Returns all MCP servers that the user has set up for it."""
 
     def launch(self, request: Request, setting: Setting) -> Launch: ...
 

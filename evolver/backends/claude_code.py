@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from evolver.backends import keychain
 from evolver.backends.agent import PROBES, Launch, Login, LoginFile, McpServer, Request, Setting, Support
 from evolver.backends.transcript import OUT_OF_TURNS, Spend, Transcript
 from evolver.backends.user_config import (
     home_of,
+    keychain_links,
     only,
     present,
     read_config,
@@ -111,7 +111,7 @@ class ClaudeCode:
             if in_keychain and store:  # The entry is named after this path, exactly as the user wrote it.
                 env[_STORE] = store
             files = {".claude/.credentials.json": credentials}
-            return replace(login, env=env, files=files, links=keychain.links(environ))
+            return replace(login, env=env, files=files, links=keychain_links(environ))
         key = keys.get(_KEY) or state.get("primaryApiKey")
         return replace(login, keys=keys | {_KEY: str(key)}) if key else None
 

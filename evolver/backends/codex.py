@@ -140,7 +140,7 @@ class Codex:
                 transcript.fail(table(event, "error").get("message"))
 
     def read_records(self, home: Path, transcript: Transcript) -> None:
-        """Its events name no model, and give one total if it ends well. Its session lists each request."""
+        """Reads each request from its session. Its events name no model, and give at most one total."""
         for file in sorted(home.glob(".codex/sessions/*/*/*/*.jsonl")):
             for line in (read_plain(file, _SESSION_BYTES) or b"").splitlines():
                 with suppress(ValueError, TypeError, AttributeError, RecursionError):

@@ -21,7 +21,7 @@ _LOOKUPS = tuple(f"mcp__{name}__" for name in _KNOWN)
 
 
 def find_docs_servers(agent: str, environ: Mapping[str, str], project: Path) -> dict[str, McpServer]:
-    """Under their usual names. One that is set up for another agent counts too."""
+    """Returns them by their usual names. One that is set up for another agent counts too."""
     found: dict[str, McpServer] = {}
     for owner in dict.fromkeys([agent, *BUILT_IN]):
         with contextlib.suppress(InputError):  # Another agent's broken config does not stop this one.

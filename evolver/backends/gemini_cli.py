@@ -10,11 +10,12 @@ from pathlib import Path
 
 import tomlkit
 
-from evolver.backends import keychain
 from evolver.backends.agent import PROBES, Launch, Login, LoginFile, McpServer, Request, Setting, Support
 from evolver.backends.transcript import OUT_OF_TURNS, Spend, Transcript
 from evolver.backends.user_config import (
+    has_keychain_entry,
     home_of,
+    keychain_links,
     only,
     present,
     read_config,
@@ -72,8 +73,8 @@ class GeminiCli:
         login = Login(settings=settings, model=model, inherits=(*_OWN_VARIABLES, "GOOGLE_GENAI_API_VERSION"))
         stored = present(folder, ("gemini-credentials.json",), ".gemini")
         if method == "gemini-api-key":
-            if not merged.get("GEMINI_API_KEY") and keychain.has_entry("gemini-cli-api-key", environ):
-                links = keychain.links(environ)
+            if not merged.get("GEMINI_API_KEY") and has_keychain_entry("gemini-cli-api-key", environ):
+                links = keychain_links(environ)
                 return replace(login, env=only(merged, _KEYS), links=links)
             if key := merged.get("GEMINI_API_KEY") or merged.get("GOOGLE_API_KEY"):
                 return replace(login, keys={**only(merged, _KEYS), "GEMINI_API_KEY": key})
@@ -84,8 +85,8 @@ class GeminiCli:
             env = only(merged, matching(merged, _OF_A_GOOGLE_LOGIN))
             credentials = LoginFile(folder / "oauth_creds.json", _TOKENS)
             encrypted = environ.get("GEMINI_FORCE_ENCRYPTED_FILE_STORAGE") == "true"
-            if encrypted and keychain.has_entry("gemini-cli-oauth", environ):
-                return replace(login, env=env, links=keychain.links(environ))
+            if encrypted and has_keychain_entry("gemini-cli-oauth", environ):
+                return replace(login, env=env, links=keychain_links(environ))
             if not (stored or read_config(credentials.path)):
                 return None
             files = {".gemini/oauth_creds.json": credentials}
@@ -145,7 +146,7 @@ class GeminiCli:
                 _read_result(event, transcript)
 
     def read_records(self, home: Path, transcript: Transcript) -> None:
-        """Its events give one total, at the end. Its chats list each reply, some more than once."""
+        """Reads each reply from its chats, which list some twice. Its events give only one total."""
         replies: dict[str, tuple[str | None, Spend]] = {}
         for file in sorted(home.glob(".gemini/tmp/*/chats/**/*.jsonl")):
             for line in (read_plain(file, _CHAT_BYTES) or b"").splitlines():
@@ -219,7 +220,7 @@ def _rules(request: Request, setting: Setting) -> list[dict[str, Json]]:
 
 
 def _tool_name(name: str) -> str:
-    """`mcp_server_tool` as the other agents write it. A server's name holds no underscore."""
+    """Returns `mcp_server_tool` as the other agents write it. A server's name holds no underscore."""
     prefix, *rest = name.split("_", 2)
     return "__".join([prefix, *rest]) if prefix == "mcp" and len(rest) == 2 and rest[0] else name
 

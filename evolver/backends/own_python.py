@@ -19,13 +19,13 @@ def own_install() -> list[Path]:
 
 
 def _import_path() -> list[str]:
-    """Without the first entry, which is the folder of whatever script imported evolver."""
+    """Returns `sys.path` without the folder of whatever script imported evolver."""
     folders = [*sys.path[0 if sys.flags.safe_path else 1 :], str(Path(__file__).parents[2])]
     return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder) and os.path.exists(folder)]
 
 
 def write_evolver_command(folder: Path, mailbox: Path | None) -> None:
-    """It carries `mailbox` itself, since agents keep some variables from the commands that they run."""
+    """Writes an `evolver` script that carries `mailbox`, since agents withhold some variables."""
     command = own_python("sys.argv[0] = 'evolver'; from evolver.cli import main; main()")
     variable = f"export {MAILBOX_VARIABLE}={shlex.quote(str(mailbox))}\n" if mailbox else ""
     folder.mkdir(exist_ok=True)

@@ -5,20 +5,24 @@ import pkgutil
 from collections.abc import Mapping
 
 from evolver.backends.agent import Agent
+from evolver.backends.api.routing import NO_PROVIDER
 from evolver.errors import EvolverError, InputError
+from evolver.gateway.providers import find_upstreams
 
 ENTRY_POINT = "evolver.agents"
+API = "api"
+"""The built-in agent. Without tools it needs no program, and calls the gateway from this process."""
 
 BUILT_IN = {
     "claude-code": "evolver.backends.claude_code:ClaudeCode",
     "codex": "evolver.backends.codex:Codex",
     "gemini-cli": "evolver.backends.gemini_cli:GeminiCli",
-    "api": "evolver.backends.api.agent:Api",
+    API: "evolver.backends.api.agent:Api",
 }
 
 
 def agent_names() -> list[str]:
-    """In order of preference."""
+    """Returns all agents' names, in order of preference."""
     return [*BUILT_IN, *(name for name in _added() if name not in BUILT_IN)]
 
 
@@ -35,7 +39,7 @@ def load_agent(name: str) -> Agent:
 
 
 def is_installed(name: str, environ: Mapping[str, str]) -> bool:
-    """One that fails to load counts as missing, so that it does not stop the others."""
+    """Says whether its program is there. One that fails to load is missing, and stops no other."""
     try:
         return load_agent(name).program(environ) is not None
     except InputError:
@@ -43,12 +47,14 @@ def is_installed(name: str, environ: Mapping[str, str]) -> bool:
 
 
 def installed_agents(environ: Mapping[str, str]) -> list[str]:
-    """Those that are installed and logged in, in order of preference."""
+    """Returns the agents that are installed and logged in, in order of preference."""
     return [name for name in agent_names() if agent_problem(name, environ) is None]
 
 
-def agent_problem(name: str, environ: Mapping[str, str]) -> str | None:
-    """Why the agent cannot run, with the fix. It calls no model."""
+def agent_problem(name: str, environ: Mapping[str, str], *, tools: bool = True) -> str | None:
+    """Returns why the agent cannot run, with the fix. It calls no model."""
+    if name == API and not tools:
+        return None if find_upstreams(environ) else f"{API} is not logged in. {NO_PROVIDER}"
     try:
         agent = load_agent(name)
         if agent.program(environ) is None:

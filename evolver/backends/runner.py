@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from evolver.backends.account import BUDGET_SPENT, model_of, stop_of
+from evolver.backends.account import BUDGET_SPENT, model_of, own_requests, own_usage, stop_of
 from evolver.backends.agent import (
     Agent,
     ChoosesModel,
@@ -21,11 +21,11 @@ from evolver.backends.agent import (
     Request,
     Setting,
 )
-from evolver.backends.bill import own_requests, own_usage
+from evolver.backends.api.reply import plain_reply
 from evolver.backends.docs_servers import find_docs_servers
 from evolver.backends.home import ELSEWHERE, Home
 from evolver.backends.own_python import own_install
-from evolver.backends.registry import agent_problem, load_agent
+from evolver.backends.registry import API, agent_problem, load_agent
 from evolver.backends.stream import Follower
 from evolver.backends.transcript import Transcript
 from evolver.backends.variables import withheld_from_agent
@@ -65,17 +65,19 @@ class AgentRunner:
         self._running_usd: dict[Path, float] = {}
         """By scratch home, what each run past the gateway has cost so far. It is charged when it ends."""
 
-    def problem(self, agent: str) -> str | None:
-        """Why the agent cannot run, with the fix. It costs nothing."""
-        return agent_problem(agent, self._environ)
+    def reply_problem(self, agent: str) -> str | None:
+        """Returns why the agent cannot give a reply without tools, with the fix. It costs nothing."""
+        return agent_problem(agent, self._environ, tools=False)
 
     def metered(
         self, agent: str, request: Request, on_connections: OnConnections | None = None
     ) -> tuple[Trajectory, Metering]:
-        """With the calls that passed the gateway. A failure comes back as `stop_reason` and `error`.
+        """Runs the agent, and also returns its metered calls. A failure is in `stop_reason` and `error`.
 
         With `on_connections` the agent's network is closed, as a harness's is.
         """
+        if agent == API and not request.tools:
+            return plain_reply(self._gateway, request)
         driver, environ = load_agent(agent), {**self._environ, **request.env}
         try:
             program, login = _find(agent, driver, request, environ)
@@ -123,7 +125,7 @@ class AgentRunner:
         return left * request.budget_share
 
     def _missing_price(self, name: str, driver: Agent, asked: str | None) -> Refusal | None:
-        """Where the agent chooses, only a first run shows which prices are needed."""
+        """Returns a refusal if a price is unknown. Where the agent chooses, a first run shows the models."""
         if _reports_dollars(driver):
             return None
         models = {asked}
@@ -154,7 +156,7 @@ class AgentRunner:
         return math.fsum(self._running_usd.copy().values()) >= left
 
     def _charge(self, name: str, request: Request, setting: Setting, transcript: Transcript) -> Usage:
-        """For a run that did not pass the gateway."""
+        """Charges the budget for a run that did not pass the gateway."""
         if used := own_requests(transcript, setting.model):
             self._chosen[name, setting.model] = {model for model, _ in used}
         usage = own_usage(transcript, setting.model, self._gateway.prices)
@@ -290,7 +292,7 @@ def _servers(
 
 
 def _mask(setting: Setting) -> Mask:
-    """Of the keys that the agent holds and could print."""
+    """Returns the mask of the keys that the agent holds and could print."""
     held = {**setting.login.env, **setting.access}
     for name, server in setting.servers.items():
         held |= {f"{name} {variable}": value for variable, value in server.env.items()}

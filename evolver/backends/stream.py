@@ -68,7 +68,7 @@ class Follower:
             self._home.sync_login()
 
     def _past_turn_limit(self) -> bool:
-        """Not every CLI has a limit of its own."""
+        """Says whether it has had too many turns. Not every CLI has a limit of its own."""
         return self._request.max_turns is not None and self.transcript.replies > self._request.max_turns
 
     def _reason_to_end(self, tick: int) -> AgentStop | None:

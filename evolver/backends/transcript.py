@@ -72,7 +72,7 @@ class Transcript:
         self.model = _text(model) or self.model
 
     def say(self, text: Json, *, reply: Json = None, joint: str = "\n") -> None:
-        """Without the id of a `reply`, a turn ends at its first tool result."""
+        """Adds text to a turn. Without the id of a `reply`, a turn ends at its first tool result."""
         if said := _text(text):
             current = self._reply(reply)
             current.text += (joint if current.text else "") + said
@@ -88,7 +88,7 @@ class Transcript:
         self._answered = True
 
     def end(self, stop: AgentStop, error: Json = None, *, reason: Json = None) -> None:
-        """`reason` is the model's own, such as `end_turn`."""
+        """Notes how the run ended. `reason` is the model's own, such as `end_turn`."""
         self.error, self.stop = _text(error) or None, stop
         if self._replies:
             self._replies[-1].stop_reason = _text(reason) or None

@@ -1,8 +1,10 @@
-"""Reads the agents' own config files in the user's home."""
+"""Reads the agents' own config files in the user's home, and the macOS keychain."""
 
 import json
 import os
 import re
+import subprocess
+import sys
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -41,7 +43,7 @@ def table(config: Json, *keys: str) -> dict[str, Json]:
 
 
 def only(config: Mapping[str, Json], keys: Collection[str]) -> dict[str, Json]:
-    """Those of the keys that are set."""
+    """Returns those of the keys that are set, with their values."""
     return {key: config[key] for key in keys if config.get(key) not in (None, "")}
 
 
@@ -76,3 +78,20 @@ def server_entry(server: McpServer, *, headers: str = "headers") -> dict[str, Js
     if server.url:
         return {"url": server.url, headers: dict(server.headers)}
     return {"command": server.command, "args": list(server.args), "env": dict(server.env)}
+
+
+def has_keychain_entry(service: str, environ: Mapping[str, str]) -> bool:
+    """Says whether the macOS keychain has it. It does not ask for the secret, so macOS shows no dialog."""
+    if sys.platform != "darwin":
+        return False
+    command = ["security", "find-generic-password", "-s", service]
+    try:
+        done = subprocess.run(command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0
+
+
+def keychain_links(environ: Mapping[str, str]) -> dict[str, Path]:
+    """Returns the links for a scratch home, since macOS looks for the keychain under HOME."""
+    return present(home_of(environ), ("Library/Keychains",), ".")

@@ -15,7 +15,7 @@ from evolver.settings_file import settings_folder
 from evolver.workspace.run_options import with_budget
 
 if TYPE_CHECKING:
-    from evolver.doctor.report import Checkup
+    from evolver.doctor.examine import Checkup
 
 _COLORS = {"warning": "yellow", "failed": "red"}
 
@@ -95,7 +95,7 @@ def _list(agents: list[str], *, as_json: bool) -> None:
 
 
 def _show(checkup: "Checkup") -> None:
-    from evolver.doctor.report import SOURCES
+    from evolver.doctor.examine import SOURCES
 
     checks = [(check.name, check.status, check.detail) for check in checkup.checks]
     terminal.table(["Check", "Result", "Detail"], checks, [_COLORS.get(status) for _, status, _ in checks])

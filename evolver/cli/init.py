@@ -101,7 +101,7 @@ def command(
 
 
 def _show_preview(preview: "Preview") -> None:
-    from evolver.initialising.example import describe_task
+    from evolver.initialising.preview import describe_task
 
     terminal.say("\n".join(describe_task(preview.example)))
     if preview.drafter:

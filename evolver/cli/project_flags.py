@@ -54,7 +54,7 @@ task_flags = option_group(
 scorer_flags = option_group(
     "Scoring",
     option("--rubric", metavar="TEXT|FILE", help="For --scorer judge: what a good output is."),
-    option("--judge", metavar="AGENT", help="For --scorer judge. Default: the first agent that can run."),
+    option("--judge", metavar="AGENT", help="For --scorer judge. Default: api if a key is set, else a CLI."),
     option("--judge-model", metavar="M", help="For --scorer judge: its model."),
     option(
         "--tolerance", type=click.FloatRange(0), metavar="X", help="For --scorer numeric. Default: 0.000001."

@@ -8,7 +8,7 @@ from evolver.conditions.packages import installed_versions
 from evolver.conditions.read_paths import fingerprint
 from evolver.config import Config
 from evolver.runtime.environment import env_files_of, file_variables
-from evolver.scoring import rules
+from evolver.scoring.table import scorer_named
 from evolver.secrets import without_keys
 from evolver.types.base import Json
 from evolver.workspace.folder import Workspace
@@ -66,8 +66,9 @@ def _env_digests(workspace: Workspace) -> dict[str, str]:
 def _scorer_settings(config: Config) -> dict[str, Json]:
     own = config.eval.model_dump(mode="json", exclude={"langsmith", "repeats", "timeout_sec"})
     settings = {f"eval.{name}": value for name, value in own.items()}
-    settings["rule"] = rules.REVISIONS.get(config.eval.scorer or "", rules.FIRST_REVISION)
-    if config.eval.scorer in rules.ASK_A_JUDGE:
+    scorer = scorer_named(config.eval.scorer)
+    settings["rule"] = scorer.revision
+    if scorer.may_ask_judge:
         from evolver.scoring.judge import judge_route
 
         judge = judge_route(config)

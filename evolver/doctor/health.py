@@ -45,7 +45,10 @@ def check_keys(agents: Sequence[str], config: Config, environ: Mapping[str, str]
     ]
     none = "No provider's key or base URL is set. Only a harness that calls no model will run."
     keys = HealthCheck(name="keys", status="ok" if found else "warning", detail=", ".join(found) or none)
-    needed = {config.evolution.proposer, *(route.agent for _, route in config.roles)}
+    needed = {config.evolution.proposer, *(route.agent for role, route in config.roles if role != "judge")}
+    judge = config.roles.judge.agent
+    if judge and agent_problem(judge, environ, tools=False):
+        needed.add(judge)
     return [keys, *(_login(name, environ, needed=name in needed) for name in agents)]
 
 

@@ -8,9 +8,9 @@ from typing import Literal, TypeAlias
 from evolver.backends.agent import Support
 from evolver.backends.registry import agent_problem, load_agent
 from evolver.config import Config, RunConfig
+from evolver.doctor.exercises import Exercise, Observation, run_exercise
 from evolver.doctor.probes import PROBES
 from evolver.doctor.server import env_for
-from evolver.doctor.trials import Observation, ProbeTrial, run_trial
 from evolver.errors import InputError
 from evolver.parallel import as_finished
 from evolver.runtime.services import Services, open_services
@@ -60,13 +60,15 @@ def probe_agents(
 ) -> Matrix:
     with _services(probing, environ) as services:
         problems = {name: _problem(name, services.environ, live=probing.live) for name in agents}
-        wanted = [(name, trial) for name in agents if not problems[name] for trial in _trials_of(name)]
+        wanted = [
+            (name, exercise) for name in agents if not problems[name] for exercise in _exercises_of(name)
+        ]
 
-        def attempt(pair: tuple[str, ProbeTrial]) -> Observation:
-            name, trial = pair
+        def attempt(pair: tuple[str, Exercise]) -> Observation:
+            name, exercise = pair
             with services.sandbox.scratch() as folder:
-                return run_trial(
-                    trial,
+                return run_exercise(
+                    exercise,
                     name,
                     load_agent(name),
                     services.agents,
@@ -77,17 +79,17 @@ def probe_agents(
 
         seen: dict[str, dict[str, Observation]] = {name: {} for name in agents}
         for finished in as_finished(attempt, wanted, probing.jobs):
-            for (name, trial), result in finished:
-                seen[name][trial.prompt] = result
+            for (name, exercise), result in finished:
+                seen[name][exercise.prompt] = result
             on_progress(sum(map(len, seen.values())), len(wanted))
     return {name: _row(name, problems[name], seen[name]) for name in agents}
 
 
-def _trials_of(name: str) -> list[ProbeTrial]:
-    """Several probes may read the same trial."""
+def _exercises_of(name: str) -> list[Exercise]:
+    """Several probes may read the same exercise."""
     declared = _declared(name)
-    needed = [probe.trial for key, probe in PROBES.items() if declared[key] != "NOT_APPLICABLE"]
-    return list({trial.prompt: trial for trial in needed}.values())
+    needed = [probe.exercise for key, probe in PROBES.items() if declared[key] != "NOT_APPLICABLE"]
+    return list({exercise.prompt: exercise for exercise in needed}.values())
 
 
 @contextlib.contextmanager
@@ -124,11 +126,11 @@ def _declared(name: str) -> dict[str, Support]:
     return {probe: declared.get(probe, "UNKNOWN") for probe in PROBES}
 
 
-def _row(name: str, problem: str | None, trials: Mapping[str, Observation]) -> dict[str, ProbeResult]:
+def _row(name: str, problem: str | None, exercises: Mapping[str, Observation]) -> dict[str, ProbeResult]:
     row = {}
     for key, declared in _declared(name).items():
         probe = PROBES[key]
-        seen = trials.get(probe.trial.prompt)
+        seen = exercises.get(probe.exercise.prompt)
         if declared == "NOT_APPLICABLE":
             row[key] = ProbeResult(status=declared, declared=declared)
         elif problem or not seen:

@@ -1,4 +1,4 @@
-"""Each probe reads one ability off one trial. They are pure."""
+"""Each probe reads one ability off one exercise. They are pure."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from evolver.backends import stream
 from evolver.backends.agent import Support
-from evolver.doctor import trials
-from evolver.doctor.trials import FILE, LISTED, UNLISTED, WORD, Observation, ProbeTrial
+from evolver.doctor import exercises
+from evolver.doctor.exercises import FILE, LISTED, UNLISTED, WORD, Exercise, Observation
 from evolver.types.calls import Usage
 
 Finding: TypeAlias = tuple[Support, str]
@@ -16,7 +16,7 @@ Finding: TypeAlias = tuple[Support, str]
 @dataclass(frozen=True)
 class Probe:
     about: str
-    trial: ProbeTrial
+    exercise: Exercise
     find: Callable[[Observation], Finding]
 
 
@@ -116,15 +116,17 @@ def _ending(seen: Observation) -> str:
 
 
 PROBES = {
-    "basic_turn": Probe("A prompt gets its reply, and the run ends by itself.", trials.PLAIN, _basic_turn),
-    "streaming": Probe("Events arrive while the agent is still at work.", trials.EDIT, _streaming),
-    "tool_calling": Probe("A tool call writes a file and is in the trajectory.", trials.EDIT, _tool_calling),
-    "policy_deny": Probe("A read-only agent cannot write, and goes on.", trials.READ_ONLY, _policy_deny),
-    "policy_allow": Probe("A command on the allowed list runs.", trials.COMMANDS, _policy_allow),
-    "policy_ask": Probe(
-        "A command that needs approval is refused, not waited on.", trials.COMMANDS, _policy_ask
+    "basic_turn": Probe("A prompt gets its reply, and the run ends by itself.", exercises.PLAIN, _basic_turn),
+    "streaming": Probe("Events arrive while the agent is still at work.", exercises.EDIT, _streaming),
+    "tool_calling": Probe(
+        "A tool call writes a file and is in the trajectory.", exercises.EDIT, _tool_calling
     ),
-    "model_override": Probe("The model that is named is the one called.", trials.PLAIN, _model_override),
-    "cost_tracking": Probe("The agent reports its own tokens and dollars.", trials.PLAIN, _cost_tracking),
-    "interrupt": Probe("An interrupt stops it in the middle of a call.", trials.INTERRUPTED, _interrupt),
+    "policy_deny": Probe("A read-only agent cannot write, and goes on.", exercises.READ_ONLY, _policy_deny),
+    "policy_allow": Probe("A command on the allowed list runs.", exercises.COMMANDS, _policy_allow),
+    "policy_ask": Probe(
+        "A command that needs approval is refused, not waited on.", exercises.COMMANDS, _policy_ask
+    ),
+    "model_override": Probe("The model that is named is the one called.", exercises.PLAIN, _model_override),
+    "cost_tracking": Probe("The agent reports its own tokens and dollars.", exercises.PLAIN, _cost_tracking),
+    "interrupt": Probe("An interrupt stops it in the middle of a call.", exercises.INTERRUPTED, _interrupt),
 }

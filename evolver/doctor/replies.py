@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from evolver.doctor.exchange import Call, ModelRequest, Reply
+from evolver.doctor.requests import Call, ModelRequest, Reply
 from evolver.types.base import Json
 
 _ERRORS = {

@@ -1,15 +1,55 @@
-"""Reads a request in any of the four model APIs."""
+"""A request to a scripted model, read from any of the four model APIs, and the reply that it gets."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
 
-from evolver.doctor.exchange import ModelRequest, ProviderName
 from evolver.types.base import Json
+
+ProviderName: TypeAlias = Literal["anthropic", "openai", "gemini"]
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    provider: ProviderName
+    path: str
+    model: str
+    system: str
+    text: str
+    """All that the user said."""
+    tools: list[str]
+    tool_results: list[str]
+    """Those of the conversation so far."""
+    body: Json
+    headers: Mapping[str, str]
+    """With lower-case names."""
+
+
+class Call(NamedTuple):
+    """A tool call. Text in place of arguments is the input of a free-form tool."""
+
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    """With an error status, the error's message."""
+    tool_calls: Sequence[Call] = ()
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    delay_sec: float = 0.0
+    input_tokens: int = 100
+    output_tokens: int = 20
+    model: str | None = None
+    """The snapshot that it names, if that is not the model that was asked for."""
 
 
 def read_request(path: str, body: Json, headers: Mapping[str, str]) -> ModelRequest | None:
-    """None for a route that is no model call."""
+    """Returns the request in one form for all APIs, or None for a route that is no model call."""
     route = path.partition("?")[0]
     provider: ProviderName
     if gemini := re.search(r"/models/([^:]+):(stream)?generateContent$", route, re.IGNORECASE):

@@ -9,9 +9,8 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
-from evolver.doctor.exchange import Call, ModelRequest, Reply
 from evolver.doctor.replies import write_reply
-from evolver.doctor.requests import read_request
+from evolver.doctor.requests import Call, ModelRequest, Reply, read_request
 
 __all__ = ["KEY", "Call", "ModelRequest", "Reply", "ScriptedServer", "env_for"]
 

@@ -17,8 +17,8 @@ from evolver.evaluation.scheduler import Scheduler
 from evolver.evaluation.task_runner import TaskRunner
 from evolver.gateway.refusals import refusal_error
 from evolver.reporter import Reporter
-from evolver.scoring.rules import ASK_A_JUDGE
 from evolver.scoring.script.blame import StandIns
+from evolver.scoring.table import scorer_named
 from evolver.secrets import Mask
 from evolver.state import History
 from evolver.types.base import Json
@@ -237,7 +237,7 @@ class Evaluator:
 
     def _may_leave_out(self, version: LoadedVersion, tasks: Sequence[Task]) -> bool:
         """A judge that works may still decline a few tasks, and no single task may block a project."""
-        if self.config.eval.scorer not in ASK_A_JUDGE or not version.journal.marks:
+        if not scorer_named(self.config.eval.scorer).may_ask_judge or not version.journal.marks:
             return False
         declined = {task for task, _ in version.journal.declined} | {task.id for task in tasks}
         seen = sum(self.workspace.origin.splits[split] for split in SEEN)

@@ -17,7 +17,7 @@ from evolver.evaluation.samples import PairedSamples
 from evolver.evaluation.savings import PairedUse, paired_use
 from evolver.evaluation.totals import per_task
 from evolver.reporter import Reporter
-from evolver.scoring.rules import ASK_A_JUDGE
+from evolver.scoring.table import scorer_named
 from evolver.types.base import Json
 from evolver.types.history import Measure, PerTask
 from evolver.types.tasks import SPLITS, Marks, Scored, Task, TaskOutcome, Unscored
@@ -103,14 +103,14 @@ class Experiment:
 
     def score(self) -> None:
         """Scores what has no score yet. Each call mixes both versions' outputs, in case a judge drifts."""
-        config = self._evaluator.config.eval
+        scorer = scorer_named(self._evaluator.config.eval.scorer)
         for repeat in range(self.repeats):
             tasks = [
                 task
                 for task, its_repeat in self.pairs
                 if its_repeat == repeat and any(side.awaits_score(task.id, repeat) for side in self.sides)
             ]
-            size = _JUDGED_TOGETHER if config.scorer in ASK_A_JUDGE else max(1, len(tasks))
+            size = _JUDGED_TOGETHER if scorer.may_ask_judge else max(1, len(tasks))
             for start in range(0, len(tasks), size):
                 with self._evaluator.gateway.fresh_replies():
                     self._score(tasks[start : start + size], repeat)
@@ -211,17 +211,14 @@ class Experiment:
         evaluator = self._evaluator
         outputs = self.outputs(tasks, repeat)
         first = {task.id: self._first_side(task, repeat) for task in tasks}
-        same = {
-            task
-            for task in outputs[0].keys() & outputs[1].keys()
-            if _equal(outputs[0][task], outputs[1][task])
-        }
+        scorer = scorer_named(evaluator.config.eval.scorer)
+        same = scorer.same_answers(tasks, outputs[0], outputs[1], evaluator.workspace.all_tasks)
         outcomes: list[dict[str, TaskOutcome]] = [{}, {}]
         pooled = None
         for turn in (0, 1):
             side_of = {task: side ^ turn for task, side in first.items()}
             mixed = {task: outputs[side][task] for task, side in side_of.items() if task in outputs[side]}
-            if turn and evaluator.config.eval.scorer in ASK_A_JUDGE:  # a script may need all tasks
+            if turn and scorer.may_ask_judge:  # a script may need all tasks
                 mixed = {task: output for task, output in mixed.items() if task not in same}
             marks = self._ask_twice([task for task in tasks if task.id in mixed], mixed)
             pooled = marks.pooled if pooled is None else pooled
@@ -260,5 +257,5 @@ def unshared(ours: LoadedVersion, theirs: LoadedVersion) -> tuple[LoadedVersion,
 
 
 def _equal(one: Json, other: Json) -> bool:
-    """To Python, 1 equals True and 1.0. To a scorer it may not."""
+    """Compares strictly, since to Python 1 equals True and 1.0, and to a scorer it may not."""
     return repr(one) == repr(other)

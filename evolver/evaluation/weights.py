@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from evolver.scoring.choice import class_weights
+from evolver.scoring.table import scorer_named
 from evolver.types.tasks import SPLITS
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import mean
@@ -10,11 +10,12 @@ from evolver.workspace.journal import mean
 
 def task_weights(workspace: Workspace) -> dict[str, float]:
     """By task id. Within each split, every class weighs the same. Empty where all tasks do."""
-    if workspace.config().eval.scorer != "balanced":
+    weigh = scorer_named(workspace.config().eval.scorer).weigh
+    if weigh is None:
         return {}
     weights: dict[str, float] = {}
     for split in SPLITS:
-        weights |= class_weights(workspace.tasks(split))
+        weights |= weigh(workspace.tasks(split))
     return weights if any(weight != 1 for weight in weights.values()) else {}
 
 

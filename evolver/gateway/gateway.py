@@ -87,12 +87,14 @@ class Gateway:
         models: Collection[str] | None = None,
         environ: Mapping[str, str] | None = None,
         token: str | None = None,
+        own: bool = False,
     ) -> Ticket:
         """A ticket for one run.
 
         `replay_key` names the task and repeat; without one nothing is replayed. `models` are the only
         ones that it may call. `environ` is laid over the user's, for an agent's own provider settings.
         `token` is for a process that keeps one through many tickets, each closed before the next is opened.
+        `own` is for calls that evolver makes itself, which pass the gateway even where it is off for others.
         """
         if replay_key is not None:
             replay_key = self._replay_scope + replay_key
@@ -100,7 +102,7 @@ class Gateway:
         upstreams = self._upstreams_of(settings) if environ else self.upstreams
         mask = Mask.of(settings) if environ else self.mask
         policy = CallPolicy(role, replay_key, models, upstreams, settings, mask)
-        if not self.is_on:
+        if not self.is_on and not own:
             return Ticket("", {}, policy, revoke=lambda: None)
         token = token or new_token()
         env = self._port.no_proxy(settings) if upstreams else {}

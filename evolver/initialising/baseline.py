@@ -9,8 +9,8 @@ from evolver.evaluation.evaluator import Evaluator, ScorerFault
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race_order import TRIAL_TASKS
 from evolver.evaluation.totals import Totals
+from evolver.initialising.advice import resident_suggestion
 from evolver.initialising.built_files import build_baseline
-from evolver.initialising.slow_loading import resident_suggestion
 from evolver.project import Project
 from evolver.reporter import Reporter
 from evolver.sandbox.network.wanted import HostsWanted

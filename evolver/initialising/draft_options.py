@@ -42,7 +42,7 @@ def require_free_name(project: Path) -> None:
 
 
 def future_harness(project: Path, options: InitOptions) -> HarnessSource:
-    """It has no file yet."""
+    """Describes the harness that will be drafted, which has no file yet."""
     file, colon, function = options.get("entry", DRAFT).partition(":")
     if os.path.normpath(file) != DRAFT or (colon and not function.isidentifier()):
         raise InputError(

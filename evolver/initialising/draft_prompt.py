@@ -77,7 +77,7 @@ def _packages(project: Project) -> list[str]:
 
 
 def _varied(tasks: Sequence[Task]) -> list[Task]:
-    """Each answer once before any comes again."""
+    """Returns a few tasks, with each answer once before any comes again."""
     seen: Counter[str] = Counter()
 
     def turn(task: Task) -> int:

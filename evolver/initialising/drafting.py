@@ -104,7 +104,7 @@ def _check_provider(project: Project, model: str | None) -> None:
 
 
 def _waiting_file(project: Project, model: str | None) -> Path:
-    """Named by all that it is written from, so that no task which its agent has seen is held out now."""
+    """Returns the draft's path, named by its sources so that no task its agent saw is held out now."""
     workspace, config = project.history.workspace, project.config
     tasks = [task.model_dump() for task in workspace.tasks("search")]
     providers = sorted(project.services.gateway.upstreams)

@@ -1,4 +1,4 @@
-"""Remembers the split of every task that a project ever had, however often they are replaced."""
+"""Remembers the split of every task that a project ever had, and the looks at its test tasks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +12,11 @@ from evolver.types.tasks import Task
 from evolver.vcs.git import ignored_paths
 from evolver.workspace.files import FOLDER, encode, read_log, reading, replacing, write_atomic
 from evolver.workspace.folder import Workspace
+from evolver.workspace.stored import Looks
 
 
 def read_earlier_tasks(earlier: Workspace, on_event: Listener) -> list[Task]:
-    """Those of the folder that is being replaced, and of all before it."""
+    """Returns the tasks of the folder that is being replaced, and of all before it."""
     files = [earlier.tasks_file, earlier_tasks_file(earlier)]
     # Release 1.0 kept no such file, but it moved the old folders aside.
     if not earlier_tasks_file(earlier).exists():
@@ -33,7 +34,7 @@ def read_earlier_tasks(earlier: Workspace, on_event: Listener) -> list[Task]:
 
 
 def write_earlier_tasks(draft: Workspace, earlier: Sequence[Task], current: Sequence[Task]) -> None:
-    """Only those that the folder's own tasks do not already stand for."""
+    """Stores the earlier tasks that the folder's own do not already stand for."""
     lines = dict.fromkeys(map(_line, earlier))
     if lines:
         for task in current:
@@ -62,3 +63,15 @@ def _line(task: Task) -> bytes:
 
 def earlier_tasks_file(workspace: Workspace) -> Path:
     return workspace.private / "earlier-tasks.jsonl"
+
+
+def looks_so_far(earlier: Workspace | None, on_event: Listener) -> Looks:
+    """Returns the looks at the test tasks, which outlast `--force` if the old folder can still tell."""
+    if earlier is None:
+        return Looks()
+    try:
+        looks = earlier.looks()
+    except InputError as error:
+        tell(on_event, [], [f"{error.message} Looks at the test tasks are counted from the start."])
+        return Looks()
+    return Looks(earlier=looks.earlier + len(looks.versions), revealed=looks.revealed)

@@ -49,7 +49,7 @@ def find_exposed(
 
 
 def exposed_tasks(tasks: Sequence[Task], quoted: set[str]) -> list[Task]:
-    """Those that are quoted or tied to one that is, as search tasks. Empty unless one of them is held out."""
+    """Returns the quoted tasks and those tied to them as search tasks, if one of them is held out."""
     exposed = [
         tasks[place]
         for places in tied_sets(tasks)

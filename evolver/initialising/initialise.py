@@ -11,29 +11,29 @@ from pathlib import Path
 
 from evolver.builds.store import prune
 from evolver.errors import InputError
+from evolver.initialising.advice import advise_on_scorer
 from evolver.initialising.baseline import score_baseline
-from evolver.initialising.constant_answers import constant_answer_warnings
 from evolver.initialising.draft_options import check_harness_options, with_model_allowed
 from evolver.initialising.drafting import draft_baseline, hand_in_draft, recognise_draft
-from evolver.initialising.earlier_tasks import read_earlier_tasks, record_splits, write_earlier_tasks
-from evolver.initialising.example import describe_run
-from evolver.initialising.inputs import InitInputs, read_with_caveats
+from evolver.initialising.earlier_tasks import (
+    looks_so_far,
+    read_earlier_tasks,
+    record_splits,
+    write_earlier_tasks,
+)
+from evolver.initialising.inputs import read_with_caveats
 from evolver.initialising.judge_check import check_judge
-from evolver.initialising.kept_calls import inherit_calls, keep_calls
-from evolver.initialising.layout import lay_out_inputs
+from evolver.initialising.layout import keep_calls, lay_out_project
 from evolver.initialising.noise import check_noise
+from evolver.initialising.preview import describe_run
 from evolver.initialising.saved_settings import save_settings, text_to_save
-from evolver.initialising.scorer_advice import advise_on_scorer
-from evolver.initialising.zero_scores import explain_zero_scores
 from evolver.options import InitOptions
 from evolver.project import Project, start_project
 from evolver.types.events import Listener, tell
-from evolver.types.history import BASELINE
-from evolver.workspace.files import FOLDER, remove, write_atomic, write_json
+from evolver.workspace.files import FOLDER, remove
 from evolver.workspace.folder import UNFINISHED, NewerFormat, Workspace
 from evolver.workspace.lock import locked
 from evolver.workspace.opening import open_workspace
-from evolver.workspace.stored import Looks
 
 
 def initialise(
@@ -44,18 +44,18 @@ def initialise(
         earlier = _earlier(final, stack, force=options.get("force", False))
         check_harness_options(project, harness, options)
         seen = read_earlier_tasks(earlier, on_event) if earlier else []
-        looks = _looks_so_far(earlier, on_event)
+        looks = looks_so_far(earlier, on_event)
         inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event, is_new=True)
         to_save = text_to_save(draft, inputs) if save else None
         with locked(draft, "init"), _removed_if_refused(draft):
-            _lay_out(draft, inputs, earlier)
+            lay_out_project(draft, inputs, earlier)
             write_earlier_tasks(draft, seen, inputs.tasks)
             draft.save(looks)
             recognise_draft(draft, earlier)
             with start_project(draft, inputs.config, on_event) as opened:
                 if harness is None:
                     draft_baseline(opened, options.get("model"))
-                _score_and_advise(opened, options, on_event)
+                _score_and_advise(opened, options)
                 opened.evaluator.preparer.prune()
             if harness is None:
                 hand_in_draft(draft)
@@ -72,15 +72,12 @@ def initialise(
     return final
 
 
-def _score_and_advise(project: Project, options: InitOptions, on_event: Listener) -> None:
+def _score_and_advise(project: Project, options: InitOptions) -> None:
     evaluator, report = project.evaluator, project.services.report
     score = score_baseline(project).combined_score
     check_noise(evaluator, report)
     report.note(describe_run(evaluator))
-    has_advised = explain_zero_scores(project)
-    tell(on_event, [], constant_answer_warnings(evaluator, score))
-    if not has_advised:
-        advise_on_scorer(evaluator, score, report)
+    advise_on_scorer(evaluator, score, report)
     if "rating_field" in options:
         check_judge(evaluator, report)
 
@@ -108,36 +105,6 @@ def _earlier(final: Workspace, stack: contextlib.ExitStack, *, force: bool) -> W
         pass  # a damaged folder is what --force is for
     stack.enter_context(locked(final, "init"))
     return final
-
-
-def _looks_so_far(earlier: Workspace | None, on_event: Listener) -> Looks:
-    """Looks at the test tasks outlast `--force`, as far as the old folder can still tell."""
-    if earlier is None:
-        return Looks()
-    try:
-        looks = earlier.looks()
-    except InputError as error:
-        tell(on_event, [], [f"{error.message} Looks at the test tasks are counted from the start."])
-        return Looks()
-    return Looks(earlier=looks.earlier + len(looks.versions), revealed=looks.revealed)
-
-
-def _lay_out(draft: Workspace, inputs: InitInputs, earlier: Workspace | None) -> None:
-    """An interrupted `init` of the same inputs keeps its runs."""
-    with contextlib.suppress(InputError):
-        if Workspace(draft.root).origin.fingerprint == inputs.origin.fingerprint:
-            write_json(draft.config_file, inputs.stored_config)
-            draft.save(inputs.origin)
-            remove(draft.record_file(BASELINE))
-            return
-    remove(draft.origin_file)
-    for path in [*draft.root.iterdir(), *draft.private.iterdir()]:
-        if path != draft.private and not path.name.startswith(("lock", "calls.sqlite", ".gitignore")):
-            remove(path)
-    write_atomic(draft.root / ".gitignore", b"*\n")
-    lay_out_inputs(draft, inputs)
-    inherit_calls(draft, earlier)
-    draft.save(inputs.origin)  # last: it says that all the above is there
 
 
 @contextlib.contextmanager

@@ -9,18 +9,16 @@ from typing import Any
 from evolver.checks.guards import guard_settings
 from evolver.config import NEW_PROJECT, Config, Route, parse_config
 from evolver.initialising.build_settings import writable_settings
-from evolver.initialising.doubts import check_fields, check_files
+from evolver.initialising.doubts import check_fields, check_files, check_task_files
 from evolver.initialising.exposed import find_exposed
 from evolver.initialising.origin import lasting_options, origin_of
 from evolver.initialising.sources import HarnessFinder, Sources, read_harness, read_sources
-from evolver.initialising.task_files import check_task_files
 from evolver.initialising.tasks import split_sizes, tell_splits
 from evolver.intake.harness import HarnessSource
 from evolver.intake.stack import detect_stack
 from evolver.options import InitOptions, to_settings
 from evolver.proposers.tuner.search_space import space_warnings
-from evolver.scoring.agreement import asks_judge
-from evolver.scoring.table import SUITE, check_tasks
+from evolver.scoring.table import SUITE, asks_judge, check_tasks
 from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.near_duplicates import split_caveats
 from evolver.types.events import Listener, tell
@@ -150,7 +148,7 @@ def _judge(options: InitOptions, sources: Sources) -> Route:
         return sources.suite.judge
     if not asks_judge(options.get("scorer"), sources.tasks):
         return Route()
-    from evolver.backends.registry import installed_agents
+    from evolver.scoring.judge import default_judge
 
-    agent = options.get("judge") or next(iter(installed_agents(sources.environ)), None)
+    agent = options.get("judge") or default_judge(sources.environ)
     return Route(agent=agent, model=options.get("judge_model"))

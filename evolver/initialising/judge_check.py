@@ -9,6 +9,7 @@ from evolver.reporter import Reporter
 from evolver.scoring.agreement import Agreement, judge_settings, save_agreement
 from evolver.scoring.builtin import text_of
 from evolver.scoring.rubric import rubric_of
+from evolver.scoring.table import scorer_named
 from evolver.types.base import Json
 from evolver.types.history import BASELINE
 from evolver.types.tasks import Scored, Task
@@ -21,9 +22,9 @@ _SCALES = ((0, 1), (-1, 1), (1, 5), (0, 5), (1, 10), (0, 10), (0, 100))
 
 
 def check_judge(evaluator: Evaluator, report: Reporter) -> None:
-    """Only on search tasks, since what it shows leads the user to change the rubric."""
+    """Compares the judge with people on search tasks only, since that leads the user to change the rubric."""
     config = evaluator.config
-    if config.eval.scorer != "judge":
+    if not scorer_named(config.eval.scorer).grades_by_rubric:
         report.note("No judge was checked against the ratings. That takes --scorer judge.")
         return
     low, high = _scale([task.rating for task in evaluator.workspace.all_tasks if task.rating is not None])
@@ -61,7 +62,7 @@ def check_judge(evaluator: Evaluator, report: Reporter) -> None:
 
 
 def _scale(ratings: Sequence[float]) -> tuple[float, float]:
-    """The narrowest usual one that holds them all."""
+    """Returns the narrowest usual scale that holds them all."""
     least, most = min(ratings, default=0), max(ratings, default=1)
     return next(((low, high) for low, high in _SCALES if low <= least and most <= high), (least, most))
 

@@ -1,25 +1,33 @@
-"""`init --dry-run`: how the tasks were read, and what the baseline would take. It runs and writes nothing."""
+"""Shows how the tasks were read: for `init --dry-run`, which runs and writes nothing, and after `init`."""
 
+import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
+from evolver.binary_text import without_binary
 from evolver.config import EvalConfig
 from evolver.errors import InputError
+from evolver.evaluation.evaluator import Evaluator
 from evolver.initialising.draft_options import check_harness_options, with_model_allowed
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import read_with_caveats
 from evolver.initialising.judge_check import MAX_GRADED
-from evolver.initialising.scorer_advice import short_answers_warning
 from evolver.options import InitOptions
 from evolver.proposers.drafter import choose_drafter
 from evolver.runtime.environment import read_environment
-from evolver.scoring.agreement import asks_judge
+from evolver.scoring.table import scorer_named
 from evolver.search.checking import require_metrics
 from evolver.types.base import Frozen, Json
 from evolver.types.events import Listener, tell
-from evolver.types.tasks import SEEN, Task
+from evolver.types.history import BASELINE
+from evolver.types.tasks import SEEN, Failed, Task
+from evolver.wording import clipped, last_line, show_score
 from evolver.workspace.files import FOLDER
 from evolver.workspace.folder import UNFINISHED, Workspace
+
+_MOST = 400
+_MOST_OF_A_PART = 160
 
 
 class ExampleTask(Frozen):
@@ -54,9 +62,10 @@ def preview(project: Path, harness: Path | None, options: InitOptions, on_event:
     settings, splits = inputs.config.eval, inputs.origin.splits
     runs = settings.repeats * sum(splits[split] for split in SEEN)
     scored = [task for task in inputs.tasks if task.split != "test"]
-    if settings.scorer == "contains" and (warning := short_answers_warning(scored)):
+    kind = scorer_named(settings.scorer)
+    if warning := kind.warning(inputs.tasks):
         tell(on_event, [], [warning])
-    if settings.scorer:  # a built-in one gives no metrics
+    if not kind.gives_metrics:
         require_metrics(inputs.config.guards, [])
     drafter = None
     if harness is None:
@@ -75,7 +84,52 @@ def preview(project: Path, harness: Path | None, options: InitOptions, on_event:
 
 
 def _judge_calls(settings: EvalConfig, tasks: Sequence[Task]) -> int:
-    if settings.scorer == "judge":
-        rated = sum(task.split == "search" and task.rating is not None for task in tasks)
-        return settings.repeats * len(tasks) + min(rated, MAX_GRADED)
-    return settings.repeats * sum(asks_judge(settings.scorer, [task]) for task in tasks)
+    kind = scorer_named(settings.scorer)
+    calls = settings.repeats * sum(map(kind.asks_judge, tasks))
+    if kind.grades_by_rubric:
+        calls += min(MAX_GRADED, sum(task.split == "search" and task.rating is not None for task in tasks))
+    return calls
+
+
+def describe_task(task: Task | ExampleTask) -> list[str]:
+    lines = [f"Search task {clipped(task.id)}, as the harness gets it:", _line("input", _shown(task.input))]
+    if task.metadata:
+        lines.append(_line("metadata", _shown(task.metadata)))
+    expected = "none" if task.expected is None else _shown(task.expected)
+    return [*lines, "The harness never sees:", _line("expected", expected)]
+
+
+def describe_run(evaluator: Evaluator) -> str:
+    """Describes the first search task that the baseline did not fail."""
+    baseline, tasks = evaluator.load(BASELINE), evaluator.workspace.tasks("search")
+    task = next((task for task in tasks if not isinstance(baseline.outcome(task.id, 0), Failed)), tasks[0])
+    outcome = baseline.outcome(task.id, 0)
+    lines = [*describe_task(task), "The baseline:"]
+    if isinstance(outcome, Failed):
+        return "\n".join([*lines, _line("failed", last_line(outcome.error))])
+    lines.append(_line("output", _shown(evaluator.shown_output(baseline, task))))
+    if outcome is None:
+        lines.append(_line("score", "none of its own, since the scorer gives one for all tasks"))
+    else:
+        why = " ".join(str(outcome.feedback.get("explanation") or "").split())
+        lines.append(_line("score", f"{show_score(outcome.score)}  {clipped(why, _MOST)}".strip()))
+    return "\n".join(lines)
+
+
+def _line(name: str, text: str) -> str:
+    return f"  {name:<9}" + textwrap.indent(text, " " * 11).lstrip()
+
+
+def _shown(value: Json) -> str:
+    """Writes JSON, so that text differs from a number. A long field does not hide the next one."""
+    text = json.dumps(without_binary(value), ensure_ascii=False)
+    if len(text) <= _MOST_OF_A_PART or not isinstance(value, dict):
+        return clipped(text, _MOST)
+    parts = [
+        f"{clipped(json.dumps(name, ensure_ascii=False))}: "
+        + clipped(json.dumps(without_binary(part), ensure_ascii=False), _MOST_OF_A_PART)
+        for name, part in list(value.items())[:12]
+    ]
+    if len(value) > len(parts):
+        parts.append("…")
+    return "{" + ",\n ".join(parts) + "}"

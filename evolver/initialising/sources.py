@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from evolver.errors import InputError
 from evolver.initialising.build_settings import check_build_flags, with_build_files
+from evolver.initialising.doubts import require_task_file
 from evolver.initialising.draft_options import future_harness
-from evolver.initialising.task_files import require_task_file
 from evolver.initialising.tasks import load_tasks
 from evolver.intake.harness import HarnessSource, gather_harness
 from evolver.options import SCORER_SOURCES, TASK_SOURCES, InitOptions
 from evolver.runtime.environment import find_env_files, read_environment
-from evolver.scoring.table import SCORERS
+from evolver.scoring.table import SCORERS, scorer_named
 from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.encoding import decode, is_utf8
 from evolver.tasks.reader import find_tasks
@@ -161,7 +161,7 @@ def _tasks_path(project: Path, script: Path | None, options: InitOptions) -> Pat
         folders = [script, script.parent, project] if script.is_dir() else [script.parent, project]
     if found := find_tasks(folders):
         return found
-    if options.get("scorer") == "assertions" and (project / "promptfooconfig.yaml").is_file():
+    if _takes_promptfoo(options) and (project / "promptfooconfig.yaml").is_file():
         return project / "promptfooconfig.yaml"
     raise InputError(
         "There are no tasks: found no tasks/ or tasks.* beside the scorer or in this folder.",
@@ -177,8 +177,12 @@ def _load_suite(harness: Path, options: InitOptions) -> "SuiteTasks | None":
     return suite_tasks(Path(options["suite"]), harness)
 
 
+def _takes_promptfoo(options: InitOptions) -> bool:
+    return scorer_named(options.get("scorer")).answers.promptfoo
+
+
 def _promptfoo_files(tasks_path: Path | None, options: InitOptions) -> list[Path]:
-    if options.get("scorer") != "assertions":
+    if not _takes_promptfoo(options):
         return []
     if not tasks_path:
         raise InputError("--scorer assertions takes promptfoo's tests.", "Name their file with --tasks.")
@@ -188,7 +192,7 @@ def _promptfoo_files(tasks_path: Path | None, options: InitOptions) -> list[Path
 
 
 def _env_files(harness: HarnessSource, project: Path) -> list[Path]:
-    """Those that the harness itself would find, or else the project's."""
+    """Returns the `.env` files that the harness itself would find, or else the project's."""
     entry_folder = harness.files[harness.entry].parent if harness.entry in harness.files else harness.root
     if found := find_env_files(entry_folder, harness.root):
         return found

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from evolver.config import Config, parse_config
 from evolver.options import InitOptions, to_settings
 from evolver.proposers.choice import require_agent
+from evolver.scoring.table import scorer_named
 from evolver.tasks.attachments import TaskFileSources, attach_files
 from evolver.tasks.fields import Fields
 from evolver.tasks.near_duplicates import near_key
@@ -32,7 +33,7 @@ def load_tasks(
     on_event: Listener,
     files: TaskFileSources | None = None,
 ) -> list[Task]:
-    """With no `source` they come from LangSmith. `files` is filled with those that they name."""
+    """Reads and splits the tasks, from LangSmith if there is no `source`, and fills in `files`."""
     config = parse_config("In the options", to_settings(options))
     if source is None or isinstance(source, Path):
         read = _read(source, options, config, environ)
@@ -77,14 +78,15 @@ def _read(path: Path | None, options: InitOptions, config: Config, environ: Mapp
         rating=options.get("rating_field"),
         files=tuple(options.get("file_fields", ())),
     )
-    scorer = options.get("scorer")
-    needed = scorer not in (None, "judge")
-    if path and scorer == "assertions":
+    form = scorer_named(options.get("scorer")).answers
+    if path and form.promptfoo:
         from evolver.tasks.promptfoo.reader import read_promptfoo
 
         return read_promptfoo(path, fields, options.get("encoding"))
     if path:
-        return read_tasks(path, fields, need_expected=needed, encoding=options.get("encoding"), scorer=scorer)
+        return read_tasks(
+            path, fields, need_expected=form.required, encoding=options.get("encoding"), form=form
+        )
     from evolver.integrations.langsmith.datasets import pull_tasks
 
     return pull_tasks(
@@ -92,8 +94,8 @@ def _read(path: Path | None, options: InitOptions, config: Config, environ: Mapp
         config.eval.langsmith,
         environ,
         fields,
-        need_expected=needed,
-        scorer=scorer,
+        need_expected=form.required,
+        form=form,
     )
 
 

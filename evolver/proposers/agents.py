@@ -19,19 +19,55 @@ from evolver.proposers.brief import LOOKUP_NOTE, Briefer
 from evolver.proposers.mailbox import Mailbox, open_mailbox
 from evolver.proposers.proposer import Assignment
 from evolver.proposers.rendering import clip, render
-from evolver.proposers.unfinished import UnfinishedDraft
 from evolver.sandbox.box import Sandbox
 from evolver.secrets import Mask
 from evolver.types.agents import Trajectory
 from evolver.types.calls import Refusal, Role
 from evolver.types.history import Authorship
 from evolver.vcs.git import patch
-from evolver.workspace.files import append, encode, read_log, remove
-from evolver.workspace.programs import PROPOSAL, read_program, read_proposal
+from evolver.workspace.files import append, encode, read_log, remove, restore_mode, walk
+from evolver.workspace.folder import Workspace
+from evolver.workspace.programs import PROPOSAL, lay_files, read_program, read_proposal
 
 PROMPT = "agents/harness-evolver-proposer.md"
 _COMMANDS = ("evolver traces", "evolver diff")
 _DRAFT_COMMANDS = ("evolver try", "evolver take")
+
+
+@dataclass(frozen=True)
+class UnfinishedDraft:
+    """A draft whose agent was stopped from outside, kept so that its work is not paid for twice."""
+
+    folder: Path
+    """Where the agent works."""
+    start: str
+    """The digest of the files that it was given. A draft is of no use for any others."""
+    kept: Path
+
+    @classmethod
+    def of(cls, assignment: Assignment, workspace: Workspace) -> "UnfinishedDraft":
+        start = read_program(assignment.folder).digest
+        kept = workspace.private / "pending" / f"{assignment.version}.draft-unfinished-{start[:16]}"
+        return cls(assignment.folder, start, kept)
+
+    def restore(self) -> str:
+        """Puts a kept draft in the folder, and gives what the agent must know of it."""
+        if not self.kept.is_dir():
+            return ""
+        plain = [name for name, entry in walk(self.kept) if entry.is_file(follow_symlinks=False)]
+        lay_files({name: self.kept / name for name in plain}, self.folder)
+        return "\n" + render("unfinished.md")
+
+    def keep(self) -> str:
+        """Moves the draft out of the folder, and gives what the user must know of it."""
+        restore_mode(self.folder)
+        if read_program(self.folder).digest == self.start:
+            return ""
+        remove(self.kept)
+        self.kept.parent.mkdir(exist_ok=True)
+        self.folder.rename(self.kept)
+        self.folder.mkdir()
+        return "\nIts edits so far are kept, and the next `evolver evolve` goes on from them."
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class Briefer:
         return text.encode(errors="replace")[:MAX_BYTES].decode(errors="ignore")
 
     def evidence(self, assignment: Assignment) -> str:
-        """For a model that cannot open files: the parent's most telling failures, with their traces."""
+        """Returns the parent's most telling failures and their traces, for a model that cannot open files."""
         missed = misses(search_runs(self.workspace, assignment.parent))
         return render("evidence.md", misses=_sample(missed, assignment, 5))
 
@@ -134,7 +134,7 @@ class Briefer:
 
 
 def _sample(missed: Sequence[SearchRun], assignment: Assignment, size: int) -> list[SearchRun]:
-    """Its share of the misses. Each iteration moves on through them, also after a promotion."""
+    """Returns its share of the misses. Each iteration moves on through them, also after a promotion."""
     own = list(missed[assignment.slot :: assignment.slots] or missed)
     if len(own) <= size:
         return own

@@ -18,7 +18,7 @@ class ProposerChoice:
 
 
 def choose_proposer(config: Config, best: Path, environ: Mapping[str, str]) -> ProposerChoice:
-    """`best` is the best version's folder. A missing or logged-out agent is reported here, for free."""
+    """Chooses the proposer, or refuses a missing or logged-out agent. `best` is a version's folder."""
     name, asked = config.evolution.proposer, "as asked"
     if name == "auto" and config.evolution.proposer_command:
         name, asked = "command", "since a proposer command is set"
@@ -53,7 +53,7 @@ def installed_clis(environ: Mapping[str, str]) -> list[str]:
 
 
 def ready_clis(environ: Mapping[str, str]) -> list[str]:
-    """Not `api`: it needs a model's name, and a key that is there for the harness is no request to use it."""
+    """Returns the logged-in agents but `api`, since a key for the harness is no request to use that."""
     from evolver.backends.registry import installed_agents
 
     return [name for name in installed_agents(environ) if name != "api"]

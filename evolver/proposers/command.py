@@ -124,7 +124,7 @@ def _named_files(words: Sequence[str], sandbox: Sandbox) -> list[Path]:
 
 
 def command_words(line: str, places: list[Path], harness_files: set[str]) -> list[str]:
-    """It runs in the new version's folder, so a word that names a file in `places` becomes its path.
+    """Splits the command. It runs elsewhere, so a word that names a file in `places` becomes its path.
 
     A word that names one of the harness's own files keeps meaning the new version's copy.
     """

@@ -22,7 +22,7 @@ from evolver.workspace.stored import Directive
 
 
 def choose_drafter(config: Config, workspace: Workspace, environ: Mapping[str, str]) -> str:
-    """As `evolve` chooses its proposer, except that the tuner writes no code."""
+    """Chooses the drafter as `evolve` chooses its proposer, except that the tuner writes no code."""
     name = config.evolution.proposer
     has_cli = bool(installed_clis(environ))
     if name == "tuner" or (name == "auto" and not config.evolution.proposer_command and not has_cli):

@@ -32,7 +32,7 @@ class TryService(Protocol):
     """Runs a proposer's draft while it works."""
 
     def allowance(self, assignment: Assignment) -> int:
-        """In task runs."""
+        """Returns how many task runs it may use."""
 
     def open(self, assignment: Assignment) -> AbstractContextManager[Callable[[TryRequest], TryResult]]: ...
 

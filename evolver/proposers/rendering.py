@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def clip(value: Json, limit: int) -> str:
-    """On one line, and at most `limit` characters."""
+    """Returns the value on one line of at most `limit` characters."""
     return clipped(" ".join(json_text(without_binary(value)).split()), limit)
 
 

@@ -55,7 +55,7 @@ def call_rows(runs: Sequence[SearchRun], prices: Mapping[str, Price]) -> list[Ca
 
 
 def price_list(models: Iterable[str], prices: Mapping[str, Price]) -> dict[str, Price | None]:
-    """None where a price is unknown."""
+    """Returns the prices for the brief, or None where one is unknown."""
     listed: dict[str, Price | None] = {}
     for model in models:
         reading = cost_of(model, _PRICED_TOKENS, 0, prices)

@@ -9,7 +9,7 @@ from evolver.reports.figures import Figures, side_by_side
 from evolver.reports.flips import Flip
 from evolver.reports.markdown import markdown_engine
 from evolver.reports.page import render_page
-from evolver.scoring.meanings import score_meaning
+from evolver.scoring.table import score_meaning
 from evolver.selection.verdicts import ALPHA
 from evolver.types.comparison import Comparison
 from evolver.wording import clipped, counted, show_score

@@ -1,11 +1,8 @@
 """How well the judge agrees with people's ratings, and the sentence that says so."""
 
-from collections.abc import Sequence
-
 from evolver.config import Config
-from evolver.scoring.table import SUITE
+from evolver.scoring.table import asks_judge, scorer_named
 from evolver.types.base import Frozen, Json
-from evolver.types.tasks import Task
 from evolver.wording import counted
 from evolver.workspace.files import read_model, write_json
 from evolver.workspace.folder import Workspace
@@ -33,7 +30,7 @@ class Agreement(Frozen):
 
     @property
     def kappa(self) -> float | None:
-        """Cohen's: 0 is what chance gives, and 1 is full agreement. None where people rated all alike."""
+        """Returns Cohen's kappa: 0 for chance, 1 for full agreement, None where people rated all alike."""
         people = (self.both + self.only_people) / self.total
         judge = (self.both + self.only_judge) / self.total
         if people in (0, 1):
@@ -61,25 +58,16 @@ def save_agreement(workspace: Workspace, agreement: Agreement) -> None:
 
 
 def judge_caveats(workspace: Workspace) -> list[str]:
-    """For a certificate. Empty where no judge gives the scores."""
+    """Returns what a certificate says of the judge, if one gives the scores."""
     config, file = workspace.config(), workspace.private / AGREEMENT_FILE
     if not asks_judge(config.eval.scorer, workspace.tasks("test")):
         return []
     unchecked = "The scores come from a judge that nobody has checked against people's ratings."
     if not file.exists():
-        how = " `evolver update --rating-field F` does that." if config.eval.scorer == "judge" else ""
-        return [unchecked + how]
+        if scorer_named(config.eval.scorer).grades_by_rubric:
+            unchecked += " `evolver update --rating-field F` does that."
+        return [unchecked]
     agreement = read_model(file, Agreement)
     if agreement.judge != judge_settings(config):
         return [f"{unchecked} The judge or its rubric has changed since it was checked."]
     return [agreement.sentence()]
-
-
-def asks_judge(scorer: str | None, tasks: Sequence[Task]) -> bool:
-    if scorer == "assertions":
-        from evolver.scoring.assertions.scorer import has_rubric
-
-        return any(map(has_rubric, tasks))
-    if scorer == SUITE:
-        return any(task.expected.get("expectations") for task in tasks)
-    return scorer == "judge"

@@ -1,7 +1,9 @@
-"""The `exact`, `regex`, `numeric` and `json` scorers, and what all that compare with an answer share."""
+"""The `exact`, `regex`, `numeric`, `f1` and `json` rules, and what all that compare with an answer share."""
 
 import json
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,7 +13,7 @@ from evolver.scoring.numbers import final_number, whole_number
 from evolver.scoring.replies import answer_field, json_in, last_object, strict_json_in, without_thinking
 from evolver.types.base import Json
 from evolver.types.tasks import Marks, Scored, Task
-from evolver.wording import clipped
+from evolver.wording import clipped, some
 
 Grade: TypeAlias = tuple[float, str]
 """A score from 0 to 1, and its explanation."""
@@ -19,6 +21,13 @@ Rule: TypeAlias = Callable[[Json, Json], Grade]
 """Takes the output, then the expected answer."""
 
 REGEX_TIMEOUT_SEC = 1.0
+
+# Chinese and Japanese put no space between words, so each of their characters is a token.
+_TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
+_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:[,\u202f\u2009]\d{3})+(?!,?\d)")
+_BARE_POINT = re.compile(r"(?<![^\s(-])\.(?=\d)")
+_NUMBER = re.compile(r"((?:(?<![\w)%-])-[$€£¥]?)?(?:(?<!\d,)\d+,\d+(?![,.]?\d)|\d+(?:[./:]\d+)*))")
+_DECIMAL = re.compile(r"[^.]*\.\d+")
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ def matches(output: Json, expected: Json) -> Grade:
 
 
 def numeric(output: Json, expected: Json, *, tolerance: float) -> Grade:
-    got, wanted = _number_in(output), whole_number(expected)
+    got, wanted = number_in(output), whole_number(expected)
     if got is None or wanted is None:
         return 0.0, f"Expected {shown(expected)}, but {shown(output)} gives no number."
     close = abs(got - wanted) <= Fraction(str(tolerance))
@@ -78,9 +87,37 @@ def numeric(output: Json, expected: Json, *, tolerance: float) -> Grade:
     return float(close), f"{shown(number)} {verb} within {tolerance:g} of {text_of(expected)}."
 
 
+def token_f1(output: Json, expected: Json) -> Grade:
+    got, wanted = tokens_of(output), tokens_of(expected)
+    if not wanted:
+        return exact(output, expected)
+    shared = (got & wanted).total()
+    explanation = f"{shared} of {wanted.total()} expected tokens, among {got.total()} in the output."
+    if missing := list(wanted - got):
+        explanation += f" Missing: {some(missing, 10)}."
+    return 2 * shared / (got.total() + wanted.total()), explanation
+
+
+def tokens_of(value: Json) -> Counter[str]:
+    """Counts its words. Punctuation parts them, but a number keeps its sign and its point."""
+    text = _BARE_POINT.sub("0.", caseless(value).replace("−", "-"))
+    parts = _NUMBER.split(_THOUSANDS.sub(lambda number: re.sub(r"\D", "", number[0]), text))
+    parts[::2] = map(_without_punctuation, parts[::2])
+    parts[1::2] = map(_without_last_zeros, parts[1::2])
+    return Counter(_TOKEN.findall("".join(parts)))
+
+
+def _without_punctuation(text: str) -> str:
+    return "".join(" " if unicodedata.category(char)[0] == "P" else char for char in text)
+
+
+def _without_last_zeros(number: str) -> str:
+    return number.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(number) else number
+
+
 def by_fields(output: Json, expected: Json) -> Grade:
     wanted = as_structure(expected)
-    got = _structure_in(output, as_list=isinstance(wanted, list))
+    got = structure_given(output, as_list=isinstance(wanted, list))
     if got is None:
         return 0.0, f"{shown(output)} is not a JSON object or list."
     fields = list(_compare(got, wanted, ""))
@@ -99,7 +136,7 @@ def text_of(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
-def _number_in(output: Json) -> Fraction | None:
+def number_in(output: Json) -> Fraction | None:
     if isinstance(output, str):
         output = without_thinking(output)
     fields = last_object(output)
@@ -110,7 +147,7 @@ def _number_in(output: Json) -> Fraction | None:
     return final_number(output) if isinstance(output, str) else whole_number(output)
 
 
-def _structure_in(output: Json, *, as_list: bool) -> Json:
+def structure_given(output: Json, *, as_list: bool) -> Json:
     """The last object or list of a reply, by the kind that is wanted."""
     if not isinstance(output, str):
         return as_structure(output)
@@ -122,12 +159,12 @@ def _structure_in(output: Json, *, as_list: bool) -> Json:
 
 
 def _may_be_footnote(items: list[Json]) -> bool:
-    """Such as `[1]`, or the `[ ]` of a checklist."""
+    """Says whether a list may be a mark such as `[1]`, or the `[ ]` of a checklist."""
     return len(items) <= 1 and all(isinstance(item, int) for item in items)
 
 
 def _compare(got: Json, wanted: Json, path: str) -> Iterator[str | None]:
-    """For each expected field, what is wrong with it."""
+    """Yields what is wrong with each expected field, or None for one that is right."""
     if isinstance(wanted, dict) and wanted:
         for key, value in wanted.items():
             yield from _compare(got.get(key) if isinstance(got, dict) else None, value, f"{path}.{key}")

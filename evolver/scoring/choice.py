@@ -13,6 +13,8 @@ from evolver.types.tasks import Marks, Task
 from evolver.wording import some
 
 MAX_LABELS = 2000
+MIN_CLASS = 5
+"""With fewer tasks, a class's weight would make the score mostly luck."""
 
 
 class ChoiceScorer:
@@ -25,8 +27,7 @@ class ChoiceScorer:
         return as_marks({task.id: self.grade(task, outputs[task.id]) for task in tasks if task.id in outputs})
 
     def grade(self, task: Task, output: Json) -> Grade:
-        options = options_of(task)
-        finder = LabelFinder(options) if options else self._label_finder
+        finder = self._finder(task)
         right = {finder.named(text_of(answer)) for answer in alternatives(task.expected)}
         given = _given(finder, output)
         if not given:
@@ -37,13 +38,20 @@ class ChoiceScorer:
             return 0.0, f"Expected {shown(task.expected)} alone, but it gives several: {some(given)}."
         return 0.0, f"Expected {shown(task.expected)}, but it gives {some(given)}."
 
+    def labels_given(self, task: Task, output: Json) -> list[str]:
+        return sorted(_given(self._finder(task), output))
+
+    def _finder(self, task: Task) -> LabelFinder:
+        options = options_of(task)
+        return LabelFinder(options) if options else self._label_finder
+
     @cached_property
     def _label_finder(self) -> LabelFinder:
         return LabelFinder(labels_of(self._tasks))
 
 
 def labels_of(tasks: Sequence[Task]) -> dict[str, str]:
-    """By their keys."""
+    """Returns the tasks' expected labels, by their keys."""
     texts = {
         text_of(label) for task in tasks if not options_of(task) for label in alternatives(task.expected)
     }
@@ -51,7 +59,7 @@ def labels_of(tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def options_of(task: Task) -> dict[str, str]:
-    """From the key of each option's letter and text to that letter. Empty unless it is multiple choice."""
+    """Returns each option's letter, by the keys of its letter and its text. Empty unless multiple choice."""
     choices = task.input.get("choices") if isinstance(task.input, dict) else None
     if not isinstance(choices, list) or len(choices) > len(ascii_uppercase):
         return {}
@@ -69,10 +77,22 @@ def class_of(task: Task) -> tuple[str, ...]:
 
 
 def class_weights(tasks: Sequence[Task]) -> dict[str, float]:
-    """By task id. They average 1, and add up to the same for each class."""
+    """Returns a weight by task id. They average 1, and add up to the same for each class."""
     classes = {task.id: class_of(task) for task in tasks}
     sizes = Counter(classes.values())
     return {task: len(tasks) / (len(sizes) * sizes[name]) for task, name in classes.items()}
+
+
+def small_classes_warning(tasks: Sequence[Task]) -> str | None:
+    sizes = Counter(map(class_of, tasks))
+    small = sum(size < MIN_CLASS for size in sizes.values())
+    if not small:
+        return None
+    return (
+        f"There are fewer than {MIN_CLASS} tasks in {small:,} of the {len(sizes):,} classes. Each of "
+        "those tasks weighs so much that a gain is hard to prove.\n"
+        "  Add tasks for them, or use --scorer choice."
+    )
 
 
 def _given(finder: LabelFinder, output: Json) -> list[str]:

@@ -1,13 +1,17 @@
 """The `contains` scorer: a substring test that is not fooled by a longer number or a longer answer."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from evolver.scoring.builtin import Grade, alternatives, shown
+from evolver.scoring.builtin import Grade, alternatives, shown, text_of
+from evolver.scoring.numbers import whole_number
 from evolver.tasks.near_duplicates import folded
 from evolver.types.base import Json
+from evolver.types.tasks import Task
+from evolver.wording import counted, some
 
 _GROUP = r"\d{3}(?!\d)"
 _STARTS_IN_NUMBER = re.compile(
@@ -16,6 +20,8 @@ _STARTS_IN_NUMBER = re.compile(
 _ENDS_IN_NUMBER = re.compile(rf"(?<=\d)(?:\d|\.0*[1-9]|,{_GROUP})")
 _DECIMAL = re.compile(r"\d\.\d+$")
 _ZEROS = re.compile(r"0*")
+_SHORT = 3
+_SHARE_WORTH_A_WARNING = 0.05
 _MAX_PLACES = 1000
 _MAX_REACH = 200
 """How many characters before an answer a longer one may start."""
@@ -65,3 +71,26 @@ def _in_longer_number(text: str, answer: str, start: int) -> bool:
     if _DECIMAL.search(answer[-50:]) and (zeros := _ZEROS.match(text, end)):
         end = zeros.end()
     return bool(_STARTS_IN_NUMBER.match(text, start) or _ENDS_IN_NUMBER.match(text, end))
+
+
+def short_answers_warning(tasks: Sequence[Task]) -> str | None:
+    short = [
+        [text for text in map(text_of, alternatives(task.expected)) if _is_short(text)] for task in tasks
+    ]
+    count = sum(map(bool, short))
+    if count < _SHARE_WORTH_A_WARNING * len(tasks):
+        return None
+    examples = list(dict.fromkeys(text for texts in short for text in texts))
+    return (
+        f"The answer is so short in {counted(count, 'task')} ({some(examples)}) that `contains` can find it "
+        'by chance, as "no" in "I do not know".\n'
+        "  Use --scorer choice for labels and options, or --scorer numeric for numbers."
+    )
+
+
+def _is_short(answer: str) -> bool:
+    """A number is only found whole, and a Chinese character says as much as a few letters."""
+    text = answer.strip()
+    if any(unicodedata.east_asian_width(char) == "W" for char in text) or whole_number(text) is not None:
+        return len(text) == 1
+    return len(text) <= _SHORT and text.isalnum()

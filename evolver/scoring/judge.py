@@ -2,17 +2,21 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import TypeVar
 
 from evolver.backends.account import outside_refusal
 from evolver.backends.agent import Request
-from evolver.backends.registry import agent_names
+from evolver.backends.registry import API, agent_names, installed_agents
 from evolver.backends.runner import AgentRunner
 from evolver.config import Config, Route
 from evolver.errors import InputError
+from evolver.gateway.providers import find_upstreams
 from evolver.parallel import in_parallel
 from evolver.sandbox.box import Sandbox
 from evolver.scoring.replies import json_in, without_thinking
@@ -21,6 +25,46 @@ from evolver.types.base import Json
 from evolver.types.tasks import Marks, Task, TaskOutcome, Unscored
 
 T = TypeVar("T")
+
+_FEW_GRADES, _MOST_GRADES = 4, 256
+
+
+class Pace:
+    """How many grades may be under way at once. With `most` and `quick_sec`, that follows the replies.
+
+    The gateway slows down for a provider that refuses calls. This is for one that queues them instead,
+    as a local server does, until they would time out.
+    """
+
+    def __init__(self, least: int = _FEW_GRADES, most: int = 0, quick_sec: float = 0) -> None:
+        self.most = max(least, most)
+        self._least = self._limit = least
+        self._quick_sec = quick_sec
+        self._under_way = self._waiting = 0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: self._under_way < self._limit)
+            self._waiting -= 1
+            self._under_way += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._under_way -= 1
+                self._changed.notify()
+
+    def note_reply(self, seconds: float) -> None:
+        """Allows one grade fewer after a slow reply, and one more after a quick one if any is waiting."""
+        with self._changed:
+            if seconds >= self._quick_sec:
+                self._limit = max(self._least, self._limit - 1)
+            elif self._waiting:
+                self._limit = min(self.most, self._limit + 1)
+                self._changed.notify()
 
 
 @dataclass(frozen=True)
@@ -33,6 +77,7 @@ class Judge:
     adjust: Callable[[Request], Request] = lambda request: request
     """For a judge with its own program, flags or variables."""
     mask: Mask = field(default_factory=Mask)
+    pace: Pace = field(default_factory=Pace)
 
     def ask(
         self, instructions: str, material: Json, read: Callable[[Json], T | None], *, judged: Sequence[str]
@@ -74,6 +119,8 @@ class Judge:
             )
             trajectory, metering = self.agents.metered(self.route.agent or "", self.adjust(request))
         if trajectory.stop_reason == "done":
+            if not any(call.replayed for call in metering.calls):
+                self.pace.note_reply(trajectory.ms / 1000)
             return trajectory.final_text
         error = f"The judge ({self.route.agent}) stopped: {trajectory.error or trajectory.stop_reason}"
         refusal = outside_refusal(trajectory, metering)
@@ -84,31 +131,48 @@ def mark_each(
     tasks: Sequence[Task],
     outputs: Mapping[str, Json],
     mark: Callable[[Task, Json], TaskOutcome],
-    jobs: int,
+    pace: Pace,
     needs_judge: Callable[[Task], bool] = lambda task: True,
 ) -> Marks:
-    """Marks the tasks that have an output, `jobs` at once. After an outage no more of them wait for it."""
+    """Marks the tasks that have an output, several at once. After an outage no more of them wait for it."""
     outage: list[Unscored] = []
 
     def attempt(task: Task) -> TaskOutcome:
-        outcome = outage[0] if outage and needs_judge(task) else mark(task, outputs[task.id])
-        if isinstance(outcome, Unscored) and outcome.cause != "scorer":
-            outage.append(outcome)
+        if not needs_judge(task):
+            return mark(task, outputs[task.id])
+        with pace.turn():
+            if outage:
+                return outage[0]
+            outcome = mark(task, outputs[task.id])
+            if isinstance(outcome, Unscored) and outcome.cause != "scorer":
+                outage.append(outcome)
         return outcome
 
     answered = {task.id: task for task in tasks if task.id in outputs}
-    outcomes = in_parallel(attempt, list(answered.values()), jobs)
+    outcomes = in_parallel(attempt, list(answered.values()), pace.most)
     return Marks(outcomes=dict(zip(answered, outcomes, strict=True)))
 
 
 def project_judge(config: Config, agents: AgentRunner, sandbox: Sandbox) -> Judge:
-    """Raises InputError if no agent can run as the judge."""
+    """Returns the project's judge. Raises InputError if no agent can run as that."""
     route = pick_judge(judge_route(config), agents)
-    return Judge(agents, sandbox, route, config.eval.timeout_sec, mask=agents.secrets.mask)
+    pace = Pace(config.run.jobs or _FEW_GRADES)
+    if route.agent == API and not config.run.jobs:  # Any other agent is a process for each grade.
+        most = min(_MOST_GRADES, os.sysconf("SC_OPEN_MAX") // 4)  # A grade holds three sockets.
+        pace = Pace(_FEW_GRADES, most, quick_sec=config.eval.timeout_sec / 4)
+    return Judge(agents, sandbox, route, config.eval.timeout_sec, mask=agents.secrets.mask, pace=pace)
+
+
+def default_judge(environ: Mapping[str, str]) -> str | None:
+    """Returns the agent for a new project: `api` where a key is set, since it starts no process."""
+    upstreams = find_upstreams(environ).values()
+    if any(upstream.keys for upstream in upstreams):
+        return API
+    return next(iter(installed_agents(environ)), API if upstreams else None)
 
 
 def judge_route(config: Config) -> Route:
-    """What the judge's role leaves out follows the proposer's."""
+    """Returns the judge's agent and model. What its role leaves out follows the proposer's."""
     own, proposer = config.roles.judge, config.roles.proposer
     lead = proposer.agent or (
         config.evolution.proposer if config.evolution.proposer in agent_names() else None
@@ -122,7 +186,7 @@ def pick_judge(route: Route, agents: AgentRunner) -> Route:
     """The route with an agent that can run: its own, or else the first that is installed and logged in."""
     problems = []
     for name in [route.agent] if route.agent else agent_names():
-        if (problem := agents.problem(name)) is None:
+        if (problem := agents.reply_problem(name)) is None:
             return Route(agent=name, model=route.model)
         problems.append(problem)
     raise InputError("The judge needs an agent, and has none that can run.", "\n".join(problems))

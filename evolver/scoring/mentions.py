@@ -44,7 +44,7 @@ class _Mention(NamedTuple):
 
 
 def name_key(name: str) -> str:
-    """Equal for `card_arrival` and `Card arrival.`"""
+    """Returns a key that is equal for `card_arrival` and `Card arrival.`"""
     spaced = _SEPARATOR.sub(" ", unicodedata.normalize("NFC", name).casefold())
     return " ".join(spaced.split()).rstrip(".") or name
 
@@ -63,7 +63,7 @@ class LabelFinder:
         return self._names.get(name_key(text)) or self._names.get(name_key(text.strip("*`\"'()[].! \n")))
 
     def given(self, reply: str) -> list[str]:
-        """Those that are announced ("Answer: B"), or else bold, or else open the reply, or else all."""
+        """Returns the labels that are announced ("Answer: B"), or bold, or open the reply, or else all."""
         if label := self.named(reply):
             return [label]
         text = unicodedata.normalize("NFC", reply[-_MAX_LENGTH:])
@@ -112,7 +112,7 @@ def _runs(text: str, mentions: list[_Mention]) -> list[list[_Mention]]:
 
 
 def _opening(text: str, runs: list[list[_Mention]]) -> list[list[_Mention]]:
-    """As in "Yes, since ...". Not where more labels stand alone, as in a list of all options."""
+    """Returns the labels that stand alone, if one opens the reply as in "Yes, since ..."."""
     if not runs or any(map(str.isalnum, text[: runs[0][0].start])):
         return []
     alone = [run for run in runs if _STANDS_ALONE.match(text, run[-1].end) and _starts_sentence(text, run[0])]

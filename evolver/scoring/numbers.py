@@ -1,16 +1,22 @@
 """Reads numbers as people and models write them."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 
-from evolver.scoring.latex import plain_numbers
 from evolver.types.base import Json
 
 _POINT = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _COMMA = r"(?:\d{1,3}(?:\.\d{3})+(?!\d)|\d+)(?:,\d+)?"
 _MAX_LENGTH = 300
 _MAX_REPLY = 10_000
+
+_NUMBER = r"\d{1,30}(?:\.\d{1,30})?"
+_FACTOR = rf"(?<![\d.])(?P<factor>{_NUMBER})"
+_POWER = r"\^ ?(?:[{(] ?(?P<braced>[-+]?\d{1,3}) ?[})]|(?P<bare>-?\d{1,3})(?!\d))"
+_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_MAX_POWER = 64
 
 
 def _pattern(digits: str) -> re.Pattern[str]:
@@ -46,7 +52,7 @@ def whole_number(value: Json) -> Fraction | None:
     text = str(value)
     if len(text) > _MAX_REPLY:
         return None
-    text = plain_numbers(text).strip("$ ")
+    text = _plain_numbers(text).strip("$ ")
     if boxed := re.fullmatch(_BOXED, text):
         text = boxed[1]
     text = _bare(text)
@@ -55,10 +61,10 @@ def whole_number(value: Json) -> Fraction | None:
 
 
 def final_number(reply: str) -> Fraction | None:
-    """Where a worked answer ends: the last number that is marked as the answer, or else the last of all."""
+    """Returns the last number that is marked as the answer, or else the last of all."""
     if (number := whole_number(reply)) is not None:
         return number
-    text = plain_numbers(reply[-_MAX_REPLY:])
+    text = _plain_numbers(reply[-_MAX_REPLY:])
     for mark in _MARKS:
         if marked := mark.findall(text):
             return _last_number(marked[-1])
@@ -99,3 +105,58 @@ def _value(match: re.Match[str]) -> Fraction | None:
     digits = digits.replace(",", "") if match.re is _WITH_POINT else digits.replace(".", "").replace(",", ".")
     number = Fraction(digits + (match["exponent"] or "")) / int(match["over"] or 1)
     return -number if match["sign"] else number
+
+
+def _exponent(match: re.Match[str]) -> int:
+    return int(match["braced"] or match["bare"])
+
+
+def _power(match: re.Match[str]) -> str:
+    base, exponent = Fraction(match["factor"]), _exponent(match)
+    if not base or abs(exponent) > _MAX_POWER:
+        return " "
+    return str(base**exponent)
+
+
+def _irrational(match: re.Match[str]) -> str:
+    value = math.sqrt(float(match["under"])) if match["under"] else math.pi
+    return f"{float(match['factor'] or 1) * value:.12f}"
+
+
+def _fraction(match: re.Match[str]) -> str:
+    above, below = (Fraction(match[part].strip("{} ").replace(",", "")) for part in ("above", "below"))
+    if not below:
+        return " "
+    value = int(match["whole"] or 0) + above / below
+    return str(-value if match["minus"] else value)
+
+
+_PART = rf"\{{ ?-?(?:\d{{1,3}},){{0,5}}{_NUMBER} ?\}}|\d"
+_STEPS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"−|(?<![\w)])[–‑](?=[\d$\\.])", "-"),
+    (r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda raised: f"^{{{raised[0].translate(_RAISED)}}}"),
+    (r"(?<=\d)(?:\{,\}|,\\!|\\[,;: ]|[~\xa0\u2009\u202f])(?=\d{3}(?!\d))", ""),
+    (r"(?<=\d)\{[,.]\}(?=\d)", "."),
+    (r"\\(?:text\w{0,2}|math\w{2}|mbox)\{([^{}]*)\}", r"\1"),
+    (r"\\(?:left|right|displaystyle|!)|\\(?=[$%])", ""),
+    (r"\\[,;: ()\[\]]", " "),
+    (rf"(?<=\d) ?(?:\\times|\\cdot|[×·x*]) ?10{_POWER}", lambda match: f"e{_exponent(match)}"),
+    (_FACTOR + _POWER, _power),
+    # What is still raised or lowered belongs to a unit or a name, as in m^2 and x_1.
+    (r"\^(?:\{[^{}]*\}|-?\d+|\\circ)|(?<=[^\W_])_(?:\{[^{}]*\}|\d+)", ""),
+    (rf"(?:{_FACTOR} ?)?\\sqrt\{{(?P<under>{_NUMBER})\}}", _irrational),
+    (rf"{_FACTOR} ?\\pi\b(?P<under>)", _irrational),
+    (
+        rf"(?P<minus>(?<![\w)}}])- ?)?(?:(?<![\d.])(?P<whole>\d{{1,30}}) ?)?"
+        rf"\\[dtc]?frac ?(?P<above>{_PART}) ?(?P<below>{_PART})",
+        _fraction,
+    ),
+]
+_COMPILED = [(re.compile(pattern), plain) for pattern, plain in _STEPS]
+
+
+def _plain_numbers(text: str) -> str:
+    """Rewrites the numbers in LaTeX and typeset text as plain ones, such as `7250`, `-3/4` and `4.5e3`."""
+    for pattern, plain in _COMPILED:
+        text = pattern.sub(plain, text)
+    return text

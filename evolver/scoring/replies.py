@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 
 from evolver.errors import InputError
-from evolver.scoring.loose_json import decode_loosely
 from evolver.tasks.fields import plain
 from evolver.tasks.limits import check_value
 from evolver.types.base import Json
@@ -22,9 +21,21 @@ _ANY_OPENING = re.compile(rf"""{_OBJECT}|(\[)(?=\s*(?:[-\d"'\[\]{{/]|(?i:true|fa
 _MAX_TRIES = 100
 _ANSWER_FIELDS = ("finalanswer", "answer", "label", "choice", "result")
 
+_MAX_LENGTH = 100_000
+_TOKEN = re.compile(
+    r"""(?P<skipped>\s+|//[^\n]*|/\*.*?\*/)
+    |(?P<quote>["'])(?P<text>(?:\\.|[^\\])*?)(?P=quote)(?=\s*(?:[,:}\]]|/[/*]))
+    |(?P<name>\w+)(?=\s*:)
+    |[-+.\w]+|[{}\[\],:]""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE = re.compile(r"""(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|\\'|["\\]""")
+_MENDED = {"\\'": "'", '"': '\\"', "\\": "\\\\"}
+_PYTHON = {"True": "true", "False": "false", "None": "null"}
+
 
 def without_thinking(text: str) -> str:
-    """Some servers drop the opening tag. Thinking that was cut off leaves no answer."""
+    """Removes a model's thinking, even with no opening tag. If that was cut off, nothing is left."""
     for _ in range(_MAX_TRIES):
         end = _THINKING_ENDS.search(text)
         if not end or text.lstrip().startswith(("{", "```json")):  # in JSON, a tag is only quoted
@@ -38,11 +49,11 @@ def without_thinking(text: str) -> str:
 
 def json_in(text: str, *, lists: bool = False) -> list[Json]:
     """The objects in a text, in order, and the list that it starts with. With `lists`, any list."""
-    return _values(text, _ANY_OPENING if lists else _OBJECT_OPENING, decode_loosely)
+    return _values(text, _ANY_OPENING if lists else _OBJECT_OPENING, _decode_loosely)
 
 
 def strict_json_in(text: str) -> list[Json]:
-    """Like `json_in`, for text that no model wrote."""
+    """Returns what `json_in` does, but allows no slips. It is for text that no model wrote."""
     return _values(text, _STRICT_OPENING, json.JSONDecoder().raw_decode)
 
 
@@ -76,3 +87,47 @@ def _values(
         else:
             found.append(value)
     return found
+
+
+def _decode_loosely(text: str, start: int) -> tuple[Json, int]:
+    """Decodes as `raw_decode` does, but takes the slips that models make. It completes no cut-off value.
+
+    The slips: LaTeX's backslashes, line breaks and bare quotes in a string, single quotes, names without
+    quotes, comments, a comma before a closing bracket, and Python's `True` and `None`.
+    """
+    try:
+        return json.JSONDecoder().raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        mended, end = _mend(text, start)
+        try:
+            return json.loads(mended, strict=False), end
+        except json.JSONDecodeError:
+            raise error from None
+
+
+def _mend(text: str, start: int) -> tuple[str, int]:
+    tokens: list[str] = []
+    at, depth = start, 0
+    while token := _TOKEN.match(text, at, start + _MAX_LENGTH):
+        at = token.end()
+        if token["skipped"]:
+            continue
+        if token[0] in ("{", "["):
+            depth += 1
+        elif token[0] in ("}", "]"):
+            depth -= 1
+            if tokens[-1] == ",":
+                tokens.pop()
+        tokens.append(_as_json(token))
+        if not depth:
+            break
+    return " ".join(tokens), at
+
+
+def _as_json(token: re.Match[str]) -> str:
+    if token["quote"]:
+        text = _ESCAPE.sub(lambda escape: escape[1] or _MENDED[escape[0]], token["text"])
+        return f'"{text}"'
+    if token["name"]:
+        return f'"{token["name"]}"'
+    return _PYTHON.get(token[0], token[0])

@@ -14,7 +14,7 @@ MAX_OUTPUT_CHARS = 200_000
 
 
 def rubric_of(task: Task, rubric: str | None) -> Json:
-    """A task's own `rubric` field beats the project's."""
+    """Returns the task's own `rubric` field, or else the project's rubric."""
     return next((value for name, value in task.extra.items() if plain(name) == "rubric" and value), rubric)
 
 
@@ -22,10 +22,9 @@ def rubric_of(task: Task, rubric: str | None) -> Json:
 class RubricScorer:
     judge: Judge
     rubric: str | None
-    jobs: int
 
     def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
-        return mark_each(tasks, outputs, self.grade, self.jobs)
+        return mark_each(tasks, outputs, self.grade, self.judge.pace)
 
     def grade(self, task: Task, output: Json) -> TaskOutcome:
         if isinstance(output, str):

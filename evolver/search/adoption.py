@@ -4,7 +4,7 @@ from itertools import islice
 
 from evolver.conditions.watch import ConditionsWatch
 from evolver.evaluation.evaluator import Evaluator
-from evolver.scoring.rules import FIRST_REVISION
+from evolver.scoring.kind import FIRST_REVISION
 from evolver.types.history import BASELINE
 from evolver.workspace.journal import Journal
 from evolver.workspace.stored import Conditions, Look, UpdateCounts

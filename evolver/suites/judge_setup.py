@@ -65,7 +65,7 @@ def open_judge(services: Services, config: JudgeConfig, tested: str) -> Judge:
     scenario = Scenario(
         prompt="", agent=agent, options={key: given[key] for key in _JUDGE_OPTIONS if key in given}
     )
-    check_agent(scenario, services.environ)
+    check_agent(scenario, services.environ, tools=False)
     own = request_for(scenario, Path.cwd(), services.environ, confined=services.sandbox.confined)
     args = [] if agent == "gemini-cli" else own.args  # Its only one would approve every tool.
     return Judge(

@@ -7,7 +7,8 @@ from functools import cached_property
 from evolver.backends.runner import AgentRunner
 from evolver.config import Config
 from evolver.sandbox.box import Sandbox
-from evolver.scoring.judge import Judge, mark_each, project_judge
+from evolver.scoring.judge import Judge, Pace, mark_each, project_judge
+from evolver.scoring.table import SUITE, scorer_named
 from evolver.suites.assertions import read_assertions
 from evolver.suites.expectations import grade_expectations
 from evolver.suites.transcript import transcript_of
@@ -21,7 +22,6 @@ class SuiteScorer:
     config: Config
     agents: AgentRunner
     sandbox: Sandbox
-    jobs: int
 
     @cached_property
     def _judge(self) -> Judge:
@@ -29,9 +29,9 @@ class SuiteScorer:
         return project_judge(self.config, self.agents, self.sandbox)
 
     def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
-        return mark_each(
-            tasks, outputs, self._mark, self.jobs, lambda task: bool(task.expected.get("expectations"))
-        )
+        needs_judge = scorer_named(SUITE).asks_judge
+        is_judged = any(needs_judge(task) for task in tasks if task.id in outputs)
+        return mark_each(tasks, outputs, self._mark, self._judge.pace if is_judged else Pace(1), needs_judge)
 
     def _mark(self, task: Task, output: Json) -> TaskOutcome:
         trajectory = Trajectory.model_validate(output)

@@ -7,26 +7,25 @@ from evolver.tasks.fields import Fields, plain
 from evolver.tasks.json_files import structure_in
 from evolver.tasks.rows import RowSet, TaskRow, is_empty
 from evolver.types.base import Json
+from evolver.types.tasks import AnswerForm
 from evolver.wording import clipped, counted
 
-_TEXT_SCORERS = ("exact", "contains", "regex", "numeric", "f1", "choice", "balanced")
-"""The others get an answer as it was written: a script or a judge may want all of it."""
 _WRAPPERS = {"answer", "text", "output", "value", "result", "response", "content", "label", "expected"}
 _BOXED = re.compile(r"(?<=...)\\boxed ?\{((?:[^{}]|\{[^{}]*\})*)\}", re.DOTALL)
 _FINAL_NUMBER = re.compile(r"\s####\s*(-?\$?[\d.,/]+)\s*\Z")
 
 
-def bare_answers(answers: list[Json], source: RowSet, scorer: str | None) -> list[Json]:
+def bare_answers(answers: list[Json], source: RowSet, form: AnswerForm) -> list[Json]:
     """Returns each row's answer in the form that the scorer compares, and notes in `source` what was done."""
-    if scorer not in _TEXT_SCORERS:
+    if not form.bare:
         return answers
     parsed = answers
-    if source.columns is not None and scorer != "regex":
+    if source.columns is not None and not form.patterns:
         parsed = [structure_in(cell, row.place) for cell, row in zip(answers, source.rows, strict=True)]
     key = _only_key(parsed)
     bare, steps = [], []
     for written, value in zip(answers, parsed, strict=True):
-        answer, step = _bare(written, value, key, scorer)
+        answer, step = _bare(written, value, key, form)
         bare.append(answer)
         steps.append(step)
     for step in filter(None, dict.fromkeys(steps)):
@@ -52,22 +51,22 @@ def one_or_all(texts: Sequence[Json]) -> Json:
     return next(iter(texts), None)
 
 
-def _bare(written: Json, value: Json, key: str | None, scorer: str) -> tuple[Json, str | None]:
+def _bare(written: Json, value: Json, key: str | None, form: AnswerForm) -> tuple[Json, str | None]:
     """Returns the answer, and how it was found. `value` is what a table's cell spells out."""
     if (texts := span_texts(value)) is not None:
         return one_or_all(texts), "the answer is the text of a span"
     if key is not None and isinstance(value, dict):
-        if scorer != "exact":
+        if not form.whole_objects:
             return value[key], f"the answer is the value of {clipped(key)}"
         if plain(key) in _WRAPPERS and not is_empty(value[key]) and not isinstance(value[key], list):
             # Under `exact`, a harness that returns the whole object is right too.
             return [value[key], written], f"the answer is the value of {clipped(key)}, bare or in its object"
-    if isinstance(written, str) and _are_alternatives(value, scorer):
+    if isinstance(written, str) and _are_alternatives(value, form):
         step = "the answer is a list, of which any one is right. To compare whole lists, use --scorer json"
         return one_or_all([item for item in value if not is_empty(item)]), step
-    if isinstance(written, str) and scorer != "f1" and (final := _FINAL_NUMBER.search(written[-200:])):
+    if isinstance(written, str) and not form.prose and (final := _FINAL_NUMBER.search(written[-200:])):
         return final[1], "the answer is the number after ####"
-    if isinstance(written, str) and scorer == "numeric" and (boxes := _BOXED.findall(written[-2000:])):
+    if isinstance(written, str) and form.numbers and (boxes := _BOXED.findall(written[-2000:])):
         return boxes[-1], "the answer is what stands in the last \\boxed{}"
     return joined_parts(written), None
 
@@ -84,11 +83,11 @@ def _only_key(answers: Sequence[Json]) -> str | None:
     return None if key == "tool_calls" else str(key)
 
 
-def _are_alternatives(value: Json, scorer: str) -> bool:
+def _are_alternatives(value: Json, form: AnswerForm) -> bool:
     """Says whether a list holds alternatives. One of numbers is more likely a single answer."""
     if not isinstance(value, list) or not value:
         return False
-    kinds = (str, int, float) if scorer == "numeric" else (str,)
+    kinds = (str, int, float) if form.numbers else (str,)
     return all(isinstance(item, kinds) for item in value)
 
 

@@ -14,7 +14,7 @@ from evolver.tasks.limits import check_value
 from evolver.tasks.notes import describe_reading
 from evolver.tasks.rows import SPLIT_NAMES, RowSet, TaskRow, TaskSet, is_empty, mark_file_names, unwrapped
 from evolver.types.base import Json
-from evolver.types.tasks import SPLITS, Split, Task
+from evolver.types.tasks import AS_WRITTEN, SPLITS, AnswerForm, Split, Task
 from evolver.wording import clipped, counted, some
 
 _ENVELOPES = ("inputs", "outputs", "referenceoutputs")
@@ -24,8 +24,8 @@ _ENVELOPES = ("inputs", "outputs", "referenceoutputs")
 class TaskBuilder:
     """Gathers the tasks of one or more sources, whose ids must all differ."""
 
-    def __init__(self, *, need_expected: bool, scorer: str | None = None) -> None:
-        self._scorer = scorer
+    def __init__(self, *, need_expected: bool, form: AnswerForm = AS_WRITTEN) -> None:
+        self._form = form
         self._need_expected = need_expected
         self._places: dict[str, str] = {}
         self._made: Counter[str] = Counter()
@@ -39,7 +39,7 @@ class TaskBuilder:
         for row in source.rows:
             check_value(row.values, row.place)
         answers = [_part(row, layout.expected, table) for row in source.rows]
-        answers = bare_answers(answers, source, self._scorer)
+        answers = bare_answers(answers, source, self._form)
         answered = self._need_expected or not all(map(is_empty, answers))
         tasks, no_input, no_answer = [], [], []
         for row, expected in zip(source.rows, answers, strict=True):
@@ -52,7 +52,7 @@ class TaskBuilder:
             else:
                 tasks.append(self._task(row, layout, given, expected, table))
         self.result.tasks.extend(tasks)
-        self.result.notes.extend(describe_reading(source, layout, tasks, self._scorer))
+        self.result.notes.extend(describe_reading(source, layout, tasks, self._form))
         self.result.warnings.extend(source.warnings + _respellings(tasks))
         for places, part in ((no_input, "input"), (no_answer, "answer")):
             if places:

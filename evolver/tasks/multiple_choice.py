@@ -12,6 +12,7 @@ from evolver.tasks.json_files import structure_in
 from evolver.tasks.limits import check_value
 from evolver.tasks.rows import RowSet, TaskRow, is_empty
 from evolver.types.base import Json
+from evolver.types.tasks import AnswerForm
 from evolver.wording import clipped, json_text, some
 
 _LISTS = ("choices", "options", "endings", "answerchoices")
@@ -30,10 +31,10 @@ class _Question(NamedTuple):
     answer: Json
 
 
-def read_choices(source: RowSet, fields: Fields, scorer: str | None) -> Fields | None:
+def read_choices(source: RowSet, fields: Fields, form: AnswerForm) -> Fields | None:
     """Rewrites multiple-choice rows and returns their fields. Returns None for rows that stay as they are."""
-    asked_for = scorer in ("choice", "balanced")
-    if scorer in (None, "json", "assertions") or (fields.input and not asked_for):
+    asked_for = form.options == "wanted"
+    if form.options == "never" or (fields.input and not asked_for):
         return None
     names = {plain(name): name for name in source.columns or _lifted(source.rows[0]).values}
     holders = _option_fields(names, fields)

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from evolver.tasks.fields import Key, Layout, is_usual_answer, value_at
 from evolver.tasks.hints import likely_material, varying
 from evolver.tasks.rows import RowSet
-from evolver.types.tasks import Task
+from evolver.types.tasks import AnswerForm, Task
 from evolver.wording import clipped, counted, some
 
 
-def describe_reading(source: RowSet, layout: Layout, tasks: Sequence[Task], scorer: str | None) -> list[str]:
+def describe_reading(source: RowSet, layout: Layout, tasks: Sequence[Task], form: AnswerForm) -> list[str]:
     chosen = f"Read {counted(len(tasks), 'task')} from {source.name}: {_chosen(source, layout)}."
     notes = [chosen, *source.notes, *_hidden(source, layout)]
-    if scorer == "exact":
+    if form.whole_objects:
         notes += _wrapped(layout, tasks, source)
     return notes
 

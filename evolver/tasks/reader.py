@@ -14,6 +14,7 @@ from evolver.tasks.promptfoo.cells import refuse_promptfoo
 from evolver.tasks.ratings import take_ratings
 from evolver.tasks.rows import TaskSet
 from evolver.tasks.shapes import recognise
+from evolver.types.tasks import AS_WRITTEN, AnswerForm
 from evolver.wording import some
 
 __all__ = ["Fields", "TaskSet", "find_tasks", "read_tasks"]
@@ -44,13 +45,13 @@ def read_tasks(
     *,
     need_expected: bool,
     encoding: str | None = None,
-    scorer: str | None = None,
+    form: AnswerForm = AS_WRITTEN,
 ) -> TaskSet:
     """Reads a task file or folder. Without `need_expected`, tasks may lack an answer.
 
-    With the name of a built-in `scorer`, the answers take the form that it compares.
+    The answers take the `form` that the scorer compares.
     """
-    builder = TaskBuilder(need_expected=need_expected, scorer=scorer)
+    builder = TaskBuilder(need_expected=need_expected, form=form)
     with _no_collection():
         try:
             if path.is_dir():
@@ -67,7 +68,7 @@ def read_tasks(
             refuse_promptfoo(source, fields, need_expected=need_expected)
             if not source.rows:
                 builder.result.warnings.extend(source.warnings)
-            chosen = recognise(source, fields, scorer, alone=source.columns is None and not path.is_dir())
+            chosen = recognise(source, fields, form, alone=source.columns is None and not path.is_dir())
             take_ratings(source, chosen)
             if source.rows:
                 # A folder of task files may hold any fields that its eval script understands.

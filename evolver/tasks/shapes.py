@@ -11,9 +11,10 @@ from evolver.tasks.limits import MAX_FILE_BYTES, unpacks_too_far
 from evolver.tasks.multiple_choice import read_choices
 from evolver.tasks.rows import RowSet, TaskRow, is_empty, take
 from evolver.tasks.traces import is_trace_export, read_traces
+from evolver.types.tasks import AnswerForm
 
 
-def recognise(source: RowSet, fields: Fields, scorer: str | None, *, alone: bool) -> Fields:
+def recognise(source: RowSet, fields: Fields, form: AnswerForm, *, alone: bool) -> Fields:
     """Returns the fields of a known kind of data set, and may rewrite its rows. The user's `fields` win.
 
     `alone` says that it is one document, and not in a folder.
@@ -21,7 +22,7 @@ def recognise(source: RowSet, fields: Fields, scorer: str | None, *, alone: bool
     if not source.rows:
         return fields
     if is_trace_export(source):
-        return read_traces(source, fields, scorer)
+        return read_traces(source, fields, form)
     if _is_nested_squad(source.rows[0]):
         source.rows = take(_questions(source), source.name)
         return replace(fields, input=fields.input or ("context", "question"))
@@ -30,7 +31,7 @@ def recognise(source: RowSet, fields: Fields, scorer: str | None, *, alone: bool
         split_chats(source, fields)
     if not source.rows:
         return fields
-    if chosen := read_choices(source, fields, scorer):
+    if chosen := read_choices(source, fields, form):
         return chosen
     if fields.input:
         return fields

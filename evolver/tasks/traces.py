@@ -10,6 +10,7 @@ from evolver.tasks.ratings import GOOD, rate
 from evolver.tasks.rows import RowSet, is_empty
 from evolver.tasks.trace_formats import Feedback, TraceStep, answer_in, kind_of, read_feedback, read_step
 from evolver.types.base import Json
+from evolver.types.tasks import AnswerForm
 from evolver.wording import counted, json_text
 
 _OUTPUTS = ("output", "outputs")
@@ -23,7 +24,7 @@ def is_trace_export(source: RowSet) -> bool:
     return any(plain(name) in ("input", "inputs") for row in steps for name in row.values)
 
 
-def read_traces(source: RowSet, fields: Fields, scorer: str | None) -> Fields:
+def read_traces(source: RowSet, fields: Fields, form: AnswerForm) -> Fields:
     steps, loose = _read(source)
     roots = _roots(steps, source)
     feedback = _feedback_by_root(roots, steps, loose)
@@ -53,7 +54,7 @@ def read_traces(source: RowSet, fields: Fields, scorer: str | None) -> Fields:
             f"{counted(doubted, 'logged output')} that people corrected or did not rate good will count as "
             "right. Without --expected-field, they do not."
         )
-    if not fields.expected and scorer not in (None, "judge"):
+    if not fields.expected and form.required:
         _keep_answered(source, roots[0].output_name)
     expected = fields.expected if own_field else None
     if not own_field and any("expected" in row.values for row in rows):

@@ -104,3 +104,26 @@ class MetricValues:
 class Scorer(Protocol):
     def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
         """Scores tasks of one split. A task that is not in `outputs` had a failed run."""
+
+
+@dataclass(frozen=True)
+class AnswerForm:
+    """How a scorer wants the expected answers read. By default they stay as they were written."""
+
+    required: bool = False
+    bare: bool = False
+    """The answer is taken out of what a data set keeps around it. The next four refine that."""
+    patterns: bool = False
+    """A table's cell is never JSON, whatever it looks like."""
+    whole_objects: bool = False
+    """An object with one key is an answer as it stands, too."""
+    prose: bool = False
+    """A worked solution is kept whole."""
+    numbers: bool = False
+    options: Literal["never", "if_found", "wanted"] = "never"
+    """When rows are read as multiple choice."""
+    promptfoo: bool = False
+    """The tasks are promptfoo's tests, and the answers its assertions."""
+
+
+AS_WRITTEN = AnswerForm()

@@ -16,7 +16,8 @@ _SCORER = ("eval.command", "eval.scorer")
 _WORKED_OUT: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(("harness", "entry", "command"), _START),
     **dict.fromkeys(("eval", "scorer"), _SCORER),
-    **dict.fromkeys(("judge", "judge_model"), ("roles.judge",)),
+    "judge": ("roles.judge",),
+    "judge_model": ("roles.judge.model",),
     "suite": (*_SCORER, "roles.judge"),
     "read": ("harness.read",),
     "writable": ("harness.writable",),

@@ -8,7 +8,7 @@ import shutil
 
 from evolver.initialising.earlier_tasks import write_earlier_tasks
 from evolver.initialising.layout import lay_out_inputs
-from evolver.scoring.rules import ASK_A_JUDGE
+from evolver.scoring.table import scorer_named
 from evolver.state import History
 from evolver.types.history import BASELINE, Version
 from evolver.updating.changes import Changes
@@ -63,7 +63,7 @@ def lasting_runs(history: History, version: str, changes: Changes) -> list[TaskR
 
 def keeps_scores(changes: Changes) -> bool:
     """Only a judge's, which are paid for. Other scorers may look at all tasks' answers."""
-    return changes.inputs.config.eval.scorer in ASK_A_JUDGE and not changes.update.scorer_changed
+    return scorer_named(changes.inputs.config.eval.scorer).may_ask_judge and not changes.update.scorer_changed
 
 
 def _carry_runs(history: History, source: str, staged: Workspace, name: str, changes: Changes) -> None:

@@ -139,7 +139,6 @@ def test_limit_the_one_prompt_stays_within_its_size(writable):
         prompt=long,
         instructions="",
         evidence=long,
-        tools=True,
         writable=writable,
         read=(),
         commands=(),

@@ -2,8 +2,7 @@
 
 import pytest
 
-from evolver.backends.account import model_of
-from evolver.backends.bill import own_usage
+from evolver.backends.account import model_of, own_usage
 from evolver.backends.runner import AgentRunner
 from evolver.config import Price, RunConfig
 from evolver.doctor import replies

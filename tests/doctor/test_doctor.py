@@ -9,7 +9,7 @@ import pytest
 from evolver.backends import registry, runner, stream
 from evolver.backends.agent import PROBES
 from evolver.config import RunConfig
-from evolver.doctor import matrix, trials
+from evolver.doctor import exercises, matrix
 from evolver.doctor.server import KEY, Reply, ScriptedServer
 from evolver.sandbox import landlock
 from tests.doctor.toy_agent import toy
@@ -58,7 +58,7 @@ def test_each_probe_catches_its_own_fault(fault, monkeypatch):
     for module in (matrix, runner, registry):
         monkeypatch.setattr(module, "load_agent", lambda name: toy(fault))
     if fault == "streaming":
-        monkeypatch.setattr(trials, "STREAM_WAIT_SEC", 0.5)
+        monkeypatch.setattr(exercises, "STREAM_WAIT_SEC", 0.5)
     if fault == "interrupt":
         monkeypatch.setattr(stream, "INTERRUPT_GRACE_SEC", 0.5)
     # Unconfined, or the kernel would make up for an agent that ignores its policy.

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from evolver.doctor.server import ScriptedServer
-from evolver.initialising.slow_loading import resident_suggestion
+from evolver.initialising.advice import resident_suggestion
 from evolver.workspace.journal import TaskRun
 from tests.support.langsmith import LangSmithServer
 from tests.support.model_project import CALL_USD, PRICE, asking, parity

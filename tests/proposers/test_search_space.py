@@ -13,7 +13,7 @@ from evolver.proposers.tuner.search_space import (
     parse_space,
     read_space,
 )
-from evolver.proposers.tuner.suggestions import Trial, propose_configs
+from evolver.proposers.tuner.suggestions import TriedConfig, propose_configs
 
 
 def read(tmp_path, config):
@@ -96,11 +96,11 @@ specs = ranges | st.lists(values, min_size=1, max_size=3) | values
 @given(st.dictionaries(keys, values, max_size=2), st.dictionaries(keys, specs, min_size=1, max_size=2))
 def test_fuzz_any_space_is_refused_or_searched_without_a_repeat(settings, space):
     base = {**settings, "search_space": space}
-    tried = [Trial(base, 0.0)]
+    tried = [TriedConfig(base, 0.0)]
     try:
         parse_space(base)
     except InputError:
         return
     for _ in range(2):
-        tried += [Trial(new.config, float(len(tried))) for new in propose_configs(base, tried, 6, 0)]
+        tried += [TriedConfig(new.config, float(len(tried))) for new in propose_configs(base, tried, 6, 0)]
     assert len({fingerprint(trial.config) for trial in tried}) == len(tried)

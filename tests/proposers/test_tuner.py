@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from evolver.proposers.tuner.suggestions import Trial, propose_configs
+from evolver.proposers.tuner.suggestions import TriedConfig, propose_configs
 
 pytestmark = pytest.mark.slow  # importing Optuna alone takes a third of a second
 
@@ -21,9 +21,11 @@ def bowl(config):
 
 
 def search(base, score, rounds, seed=0, count=8):
-    tried = [Trial(base, score(base))]
+    tried = [TriedConfig(base, score(base))]
     for _ in range(rounds):
-        tried += [Trial(new.config, score(new.config)) for new in propose_configs(base, tried, count, seed)]
+        tried += [
+            TriedConfig(new.config, score(new.config)) for new in propose_configs(base, tried, count, seed)
+        ]
     return tried
 
 
@@ -54,13 +56,13 @@ def test_tries_each_config_of_a_small_space_once_and_then_has_nothing():
 
 def test_equal_json_is_a_repeat_but_true_is_not_one():
     base = {"v": 1, "search_space": {"v": [1.0, True, 1, {"a": 1, "b": 2}]}}
-    tried = [Trial({"v": {"b": 2.0, "a": 1}}, 0.0)]
+    tried = [TriedConfig({"v": {"b": 2.0, "a": 1}}, 0.0)]
     assert [json.dumps(new.config["v"]) for new in propose_configs(base, tried, 8, 0)] == ["true"]
 
 
 def test_a_point_is_new_again_once_a_setting_outside_the_space_changed():
     space = {"on": [False, True]}
-    tried = [Trial({"prompt": "old", "on": on, "search_space": space}, 0.5) for on in (False, True)]
+    tried = [TriedConfig({"prompt": "old", "on": on, "search_space": space}, 0.5) for on in (False, True)]
     base = {"prompt": "new", "on": False, "search_space": space}
     assert [new.config for new in propose_configs(base, tried, 8, 0)] == [{**base, "on": True}]
 
@@ -102,7 +104,7 @@ def test_whole_bounds_mean_whole_values_unless_the_config_holds_a_fraction(curre
 
 def test_versions_from_outside_the_space_do_no_harm():
     odd = [{}, {"x": "high"}, {"x": 7.5, "depth": 2.5, "kind": "z"}, {"x": math.nan, "kind": ["a"]}]
-    suggestions = propose_configs(BOWL, [Trial(config, 1.0) for config in odd * 3], 8, 0)
+    suggestions = propose_configs(BOWL, [TriedConfig(config, 1.0) for config in odd * 3], 8, 0)
     assert len(suggestions) == 8
     assert all(0 <= new.config["x"] <= 1 and new.config["kind"] in "abcd" for new in suggestions)
 
@@ -110,7 +112,7 @@ def test_versions_from_outside_the_space_do_no_harm():
 def test_finds_the_last_few_configs_after_500_versions():
     base = {"a": 0, "b": 0, "search_space": {"a": {"low": 0, "high": 100}, "b": list(range(5))}}
     every = [{**base, "a": a, "b": b} for a in range(101) for b in range(5)]
-    tried = [Trial(config, -config["a"]) for config in every[:500]]
+    tried = [TriedConfig(config, -config["a"]) for config in every[:500]]
     found = [new.config for new in propose_configs(base, tried, 8, 0)]
     assert sorted(found, key=lambda config: config["b"]) == every[500:]
 

@@ -153,7 +153,7 @@ def test_a_suite_with_defaults_weights_files_and_a_table_has_its_scores(who, tmp
 
 
 def mark(assertions, output, judge=None):
-    rubrics = judge and RubricScorer(Judge(judge, judge, Route(agent="api")), None, jobs=1)
+    rubrics = judge and RubricScorer(Judge(judge, judge, Route(agent="api")), None)
     task = Task(id="t", input="q", expected=assertions)
     return AssertionScorer(rubrics).score([task], {"t": output}).outcomes["t"]
 

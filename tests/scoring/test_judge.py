@@ -14,7 +14,7 @@ from evolver.errors import InputError
 from evolver.gateway.budget import Budget
 from evolver.gateway.gateway import Gateway
 from evolver.sandbox.box import Sandbox
-from evolver.scoring.judge import Judge, judge_route, mark_each, pick_judge
+from evolver.scoring.judge import Judge, Pace, judge_route, mark_each, pick_judge
 from evolver.scoring.rubric import MAX_OUTPUT_CHARS, RubricScorer
 from evolver.scoring.table import make_scorer
 from evolver.types.agents import Trajectory
@@ -79,11 +79,11 @@ class Replying:
     def scratch(self):
         return contextlib.nullcontext(Path())
 
-    def problem(self, agent):
+    def reply_problem(self, agent):
         return None if agent == "codex" else f"{agent} is not installed."
 
     def score(self, output="Hi", tasks=(TASK,)):
-        scorer = RubricScorer(Judge(self, self, Route(agent="api")), "Be kind.", jobs=1)
+        scorer = RubricScorer(Judge(self, self, Route(agent="api"), pace=Pace(1)), "Be kind.")
         return list(scorer.score(tasks, {task.id: output for task in tasks}).outcomes.values())
 
 
@@ -148,7 +148,7 @@ def test_an_outage_does_not_hold_up_a_task_that_needs_no_judge():
 
     asked, outputs = [], dict.fromkeys(["first", "second", "plain"], "Hi")
     tasks = [Task(id=id_, input="q") for id_ in outputs]
-    marks = mark_each(tasks, outputs, mark, 1, needs_judge=lambda task: task.id != "plain")
+    marks = mark_each(tasks, outputs, mark, Pace(1), needs_judge=lambda task: task.id != "plain")
     assert [outcome.status for outcome in marks.outcomes.values()] == ["unscored", "unscored", "scored"]
     assert asked == ["first", "plain"]
 

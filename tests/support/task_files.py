@@ -7,6 +7,7 @@ import json
 
 import pyarrow.parquet
 
+from evolver.scoring.table import scorer_named
 from evolver.tasks.reader import Fields, read_tasks
 
 FORMATS = ["jsonl", "json", "jsonl.gz", "csv", "parquet"]
@@ -35,7 +36,8 @@ def read_rows(folder, rows, ending="jsonl", scorer="exact", **fields):
     """A `scorer` of None is an eval script."""
     path = folder / f"t.{ending}"
     path.write_bytes(rows if isinstance(rows, bytes) else as_bytes(rows, ending))
-    return read_tasks(path, Fields(**fields), need_expected=scorer not in (None, "judge"), scorer=scorer)
+    form = scorer_named(scorer).answers
+    return read_tasks(path, Fields(**fields), need_expected=form.required, form=form)
 
 
 def pairs(result):

@@ -1,1 +1,1 @@
-"""The built-in agent. `agent.py` runs in evolver; the rest runs in the confined process that it starts."""
+"""The built-in agent. With tools it is a confined process, `main.py`. Without, it is `reply.py`."""

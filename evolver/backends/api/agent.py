@@ -9,18 +9,16 @@ import threading
 from collections.abc import Mapping
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
-from typing import Literal
 
 from evolver.backends.agent import PROBES, Launch, Login, McpServer, Request, Setting, Support
 from evolver.backends.api.job import AgentJob
+from evolver.backends.api.routing import route_model
 from evolver.backends.own_python import own_install, own_python
 from evolver.backends.transcript import Spend, Transcript
 from evolver.backends.user_config import only, read_config, read_servers, server_entry, table
 from evolver.gateway.providers import PROVIDERS
 from evolver.sandbox.files import read_plain
 from evolver.types.base import Json
-
-DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "responses": "gpt-6.1-sol"}
 
 _OPENAI = PROVIDERS["openai"].variables
 _ANTHROPIC = PROVIDERS["anthropic"].variables
@@ -50,7 +48,7 @@ class Api:
         return {}
 
     def launch(self, request: Request, setting: Setting) -> Launch:
-        api, model = _route(setting.model, setting.login.keys)
+        route = route_model(setting.model, setting.login.keys)
         instructions, servers = [request.instructions], dict(setting.servers)
         if request.under_test:
             texts = (read_plain(request.cwd / name, _INSTRUCTION_BYTES) for name in _INSTRUCTION_FILES)
@@ -58,13 +56,12 @@ class Api:
             # Filled from no variables: these files are a candidate's, and the user's hold the keys.
             servers |= read_servers(table(read_config(request.cwd / ".mcp.json"), "mcpServers"), {})
         job = AgentJob(
-            api=api,
-            model=model,
+            api=route.api,
+            model=route.model,
             prompt=request.prompt,
             instructions="\n\n".join(filter(None, instructions)),
             evidence=request.evidence,
-            tools=request.tools,
-            writable=request.writable and request.tools,
+            writable=request.writable,
             read=tuple(map(str, request.read)),
             hidden=tuple(map(str, setting.hidden)),
             commands=("",) if request.under_test and setting.confined else tuple(request.commands),
@@ -113,19 +110,3 @@ def _compile_once() -> None:
     ):
         code = f"sys.dont_write_bytecode = False; import {', '.join(_HEAVY)}"
         subprocess.run(own_python(code), stdin=subprocess.DEVNULL, capture_output=True, check=False)
-
-
-def _route(
-    model: str | None, keys: Mapping[str, str]
-) -> tuple[Literal["anthropic", "chat", "responses"], str | None]:
-    """The API and the model. A name may start with `openai:` or `anthropic:` to settle it."""
-    provider, _, name = (model or "").partition(":")
-    if provider in ("openai", "anthropic"):
-        model = name
-    elif only(keys, _ANTHROPIC) and (not only(keys, _OPENAI) or not model or model.startswith("claude")):
-        provider = "anthropic"
-    if provider == "anthropic":
-        return "anthropic", model or DEFAULT_MODELS["anthropic"]
-    if only(keys, PROVIDERS["openai"].url_variables):
-        return "chat", model or None
-    return "responses", model or DEFAULT_MODELS["responses"]

@@ -1,19 +1,18 @@
 """What the built-in agent's process is told on stdin, and how it reports."""
 
 import json
-from typing import Literal
 
+from evolver.backends.api.routing import ModelApi
 from evolver.types.base import Frozen, Json
 
 
 class AgentJob(Frozen):
-    api: Literal["anthropic", "chat", "responses"]
+    api: ModelApi
     model: str | None
     """None means the only one that the server lists."""
     prompt: str
     instructions: str
     evidence: str
-    tools: bool
     writable: bool
     read: tuple[str, ...]
     hidden: tuple[str, ...] = ()

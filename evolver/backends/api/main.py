@@ -14,6 +14,7 @@ from pydantic_ai import Agent, ModelRequest, ModelResponse, RetryPromptPart, Too
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import (
     AgentRunError,
+    ModelAPIError,
     ModelContextWindowExceededError,
     ModelHTTPError,
     ToolFailed,
@@ -24,8 +25,8 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.models import Model
 
 from evolver.backends.api.job import AgentJob, emit
-from evolver.backends.api.models import connect
 from evolver.backends.api.one_prompt import PROMPT_CHARS, find_edits, read_files, write_prompt
+from evolver.backends.api.routing import MAX_TOKENS
 from evolver.backends.api.tools import Tools
 
 MAX_REQUESTS = 100
@@ -33,6 +34,15 @@ _SHORTEST_PROMPT_CHARS = 1500
 _CHARS_PER_REPLY_TOKEN = 12
 _NO_TOOLS = re.compile(r"tool|function.call", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context|too long|too large|maximum.{0,40}tokens", re.IGNORECASE)
+
+_TIMEOUT_SEC = 3600
+"""The agent's own time-out ends it sooner."""
+_OPENAI_OWN = re.compile(r"gpt-\d|o\d")
+
+
+async def _connect(job: AgentJob) -> Model:
+    """Returns the model. The SDKs find the gateway in the environment, and leave retries to it."""
+    return _anthropic(job) if job.api == "anthropic" else await _openai(job)
 
 
 class _Stuck(Exception):
@@ -54,13 +64,9 @@ def main() -> None:
 
 
 async def _work(job: AgentJob) -> None:
-    model = await connect(job)
+    model = await _connect(job)
     emit("start", session=str(uuid.uuid4()), model=model.model_name)
     run = _Run(job, model)
-    if not job.tools:
-        request = ModelRequest.user_text_prompt(job.prompt, instructions=job.instructions or None)
-        run.report(await model_request(model, [request]))
-        return
     try:
         await run.with_tools()
         # Some servers take the tools and never tell the model.
@@ -97,7 +103,7 @@ class _Run:
             ) as run:
                 async for node in run:
                     if Agent.is_call_tools_node(node):
-                        self.report(node.model_response)
+                        self._report(node.model_response)
                     elif Agent.is_model_request_node(node):
                         self._report_results(node.request)
 
@@ -119,7 +125,7 @@ class _Run:
                 chars //= 2
                 if not _too_long(error) or chars < _SHORTEST_PROMPT_CHARS:
                     raise
-        self.report(response)
+        self._report(response)
         for number, edit in enumerate(find_edits(response.text or "", files) if self._job.writable else ()):
             emit("call", reply=self._replies, id=f"edit-{number}", name="edit_file", arguments=vars(edit))
             try:
@@ -128,7 +134,7 @@ class _Run:
                 result, failed = error.message, True
             emit("result", id=f"edit-{number}", result=result, is_error=failed)
 
-    def report(self, response: ModelResponse) -> None:
+    def _report(self, response: ModelResponse) -> None:
         self._replies += 1
         self._input_tokens += response.usage.input_tokens
         self._output_tokens += response.usage.output_tokens
@@ -180,3 +186,45 @@ def _too_long(error: ModelHTTPError) -> bool:
 
 def _says(error: ModelHTTPError, pattern: re.Pattern[str]) -> bool:
     return error.status_code in (400, 404, 413, 422, 500, 501) and bool(pattern.search(str(error.body)))
+
+
+def _anthropic(job: AgentJob) -> Model:
+    from anthropic import AsyncAnthropic
+    from pydantic_ai.models.anthropic import AnthropicModel, AnthropicModelSettings
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    key = None if os.environ.get("ANTHROPIC_AUTH_TOKEN") else os.environ.get("ANTHROPIC_API_KEY", "none")
+    client = AsyncAnthropic(api_key=key, max_retries=0, timeout=_TIMEOUT_SEC)
+    settings = AnthropicModelSettings(max_tokens=MAX_TOKENS, anthropic_cache_messages=True)
+    return AnthropicModel(
+        job.model or "", provider=AnthropicProvider(anthropic_client=client), settings=settings
+    )
+
+
+async def _openai(job: AgentJob) -> Model:
+    from openai import APIError, AsyncOpenAI
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    client = AsyncOpenAI(
+        api_key=os.environ.get("OPENAI_API_KEY", "none"), max_retries=0, timeout=_TIMEOUT_SEC
+    )
+    try:
+        names = [job.model] if job.model else [model.id for model in (await client.models.list()).data or ()]
+    except APIError as error:
+        raise ModelAPIError(
+            "", f"The server lists no models ({error}). Name one with --proposer-model."
+        ) from None
+    if len(names) != 1:
+        raise UserError(
+            f"Name a model with --proposer-model. The server has: {', '.join(names[:20]) or 'none'}."
+        )
+    provider = OpenAIProvider(openai_client=client)
+    if job.api == "responses":
+        return OpenAIResponsesModel(names[0], provider=provider)
+    # Local servers know only the older name of the output limit, and a small model may never stop.
+    older = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False)
+    return OpenAIChatModel(
+        names[0], provider=provider, profile=None if _OPENAI_OWN.match(names[0]) else older
+    )

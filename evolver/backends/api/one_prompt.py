@@ -30,7 +30,7 @@ class Replacement:
 
 
 def read_files(folder: Path) -> dict[str, str]:
-    """Its text files: code first and data last, and within each kind the smaller first."""
+    """Returns the folder's text files: code first and data last, and in each kind the smaller first."""
     files = {}
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -44,7 +44,7 @@ def read_files(folder: Path) -> dict[str, str]:
 
 
 def write_prompt(job: AgentJob, files: Mapping[str, str], chars: int) -> str:
-    """At most `chars` long. What to do comes last, because a server that cuts a prompt keeps its end."""
+    """Returns a prompt of at most `chars`. The task comes last, since a server that cuts keeps the end."""
     template = Template(
         (_TEMPLATES / ("edit.md" if job.writable else "answer.md")).read_text(encoding="utf-8")
     )

@@ -94,7 +94,7 @@ class Tools:
         return output
 
     def apply(self, path: str, old: str, new: str) -> str:
-        """One edit from a reply without tool calls. With no old text it writes the whole file."""
+        """Makes one edit from a reply without tool calls. With no old text it writes the whole file."""
         if old.strip():
             return _reported(self.edit_file)(path, old.removesuffix("\n"), new.removesuffix("\n"))
         return _reported(self.write_file)(path, new)

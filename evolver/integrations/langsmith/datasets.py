@@ -11,6 +11,7 @@ from evolver.integrations.langsmith.client import cause_of, find_account
 from evolver.tasks.builder import TaskBuilder
 from evolver.tasks.fields import Fields, choose_layout
 from evolver.tasks.rows import RowSet, TaskRow, TaskSet, take
+from evolver.types.tasks import AS_WRITTEN, AnswerForm
 
 if TYPE_CHECKING:
     from langsmith import Client
@@ -23,7 +24,7 @@ def pull_tasks(
     fields: Fields | None = None,
     *,
     need_expected: bool = False,
-    scorer: str | None = None,
+    form: AnswerForm = AS_WRITTEN,
 ) -> TaskSet:
     account = find_account(config, environ)
     if account is None:
@@ -41,7 +42,7 @@ def pull_tasks(
     except (LangSmithError, OSError, ValueError, TypeError, AttributeError) as error:
         hint = f"Check {config.api_key_env}." if isinstance(error, LangSmithAuthError) else "Try again later."
         raise OutsideError(f"Cannot read {name}: {cause_of(error)}.", hint) from None
-    builder = TaskBuilder(need_expected=need_expected, scorer=scorer)
+    builder = TaskBuilder(need_expected=need_expected, form=form)
     if rows:
         # LangSmith promises no order, and the same examples should give the same project.
         source = RowSet(name, sorted(rows, key=lambda row: row.values["id"]))

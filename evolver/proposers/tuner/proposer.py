@@ -1,13 +1,13 @@
 """The tuner as a proposer: it changes `config.json`, and nothing else."""
 
 import json
+import re
 import threading
 from collections.abc import Sequence
 
 from evolver import state
 from evolver.proposers.proposer import Assignment
-from evolver.proposers.tuner.config_text import with_values
-from evolver.proposers.tuner.suggestions import Suggestion, Trial, propose_configs
+from evolver.proposers.tuner.suggestions import Suggestion, TriedConfig, propose_configs
 from evolver.types.base import Json
 from evolver.types.history import Authorship, Objective, Version, measure_of
 from evolver.workspace.files import read_bytes
@@ -16,6 +16,9 @@ from evolver.workspace.programs import PROPOSAL
 
 CANDIDATES = 8
 """Per iteration, unless told otherwise. Its proposals are free, and most are dropped early."""
+
+_DECODER = json.JSONDecoder()
+_BETWEEN = re.compile(r"[\s,:]*")
 
 
 class TunerProposer:
@@ -33,7 +36,7 @@ class TunerProposer:
         with self._lock:  # one draw for the whole iteration, so that its candidates differ
             if self._round[0] != assignment.iteration:
                 base = self._config(assignment.parent) or {}
-                tried = self._trials(assignment.history, assignment.objective)
+                tried = self._tried(assignment.history, assignment.objective)
                 self._round = (
                     assignment.iteration,
                     propose_configs(base, tried, assignment.slots, self._seed),
@@ -50,9 +53,9 @@ class TunerProposer:
         (assignment.folder / PROPOSAL).write_bytes(note.encode(errors="replace"))
         return Authorship(name=self.name)
 
-    def _trials(self, history: Sequence[Version], objective: Objective | None) -> list[Trial]:
+    def _tried(self, history: Sequence[Version], objective: Objective | None) -> list[TriedConfig]:
         """A version that stopped early is placed by its paired gain, since its few tasks may be easy."""
-        trials = []
+        tried = []
         level, best = 0.0, state.best(history)
         for row in history:
             score = row.combined_score
@@ -67,8 +70,8 @@ class TunerProposer:
             if (config := self._config(row.version)) is not None:
                 raced_for_this = measure_of(row.objective) == measure_of(objective)
                 is_final = (raced_for_this or score is None) and not row.outdated
-                trials.append(Trial(config, score, is_final=is_final))
-        return trials
+                tried.append(TriedConfig(config, score, is_final=is_final))
+        return tried
 
     def _config(self, version: str) -> dict[str, Json] | None:
         try:
@@ -87,3 +90,31 @@ def _saving_score(row: Version, score: float, best: Version, objective: Objectiv
         used, most = row.per_task.tokens, best.per_task.tokens or 1.0
     shortfall = max(0.0, (best.combined_score or 0.0) - score)
     return -used / most - shortfall / objective.within
+
+
+def with_values(text: str, wanted: Json) -> str:
+    """Writes new values into valid JSON, so that a diff shows only those, unless keys change."""
+    start = _skip(text, 0)
+    found, end = _DECODER.raw_decode(text, start)
+    if json.dumps(found) == json.dumps(wanted):  # unlike ==, this tells true from 1
+        return text
+    if not (isinstance(found, dict) and isinstance(wanted, dict) and found.keys() == wanted.keys()):
+        nested = isinstance(wanted, dict) and "\n" in text
+        written = json.dumps(wanted, ensure_ascii=False, indent=2 if nested else None)
+        return text[:start] + written + text[end:]
+    parts = []
+    copied = 0
+    position = _skip(text, start + 1)
+    while text[position] != "}":
+        key, position = _DECODER.raw_decode(text, position)
+        position = _skip(text, position)
+        stop = _DECODER.raw_decode(text, position)[1]
+        parts += [text[copied:position], with_values(text[position:stop], wanted[key])]
+        copied = stop
+        position = _skip(text, stop)
+    return "".join([*parts, text[copied:]])
+
+
+def _skip(text: str, position: int) -> int:
+    found = _BETWEEN.match(text, position)
+    return found.end() if found else position

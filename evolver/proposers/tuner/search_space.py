@@ -95,7 +95,7 @@ class Space:
         return point
 
     def changes(self, old: dict[str, Json], new: dict[str, Json]) -> dict[str, tuple[str, str]]:
-        """For each searched key that differs, its two values as JSON text."""
+        """Returns, for each searched key that differs, its two values as JSON text."""
         pairs = {key: (_lookup(old, key), _lookup(new, key)) for key in self.knobs}
         return {
             key: ("unset" if before is _ABSENT else _text(before), _text(after))
@@ -105,7 +105,7 @@ class Space:
 
 
 def read_space(config_file: Path) -> Space | None:
-    """None where there is no such file, or it lists nothing to search. Such a file need not be JSON."""
+    """Returns the file's search space, or None if it is missing or lists none. It then need not be JSON."""
     if not config_file.is_file():
         return None
     try:
@@ -121,7 +121,7 @@ def read_space(config_file: Path) -> Space | None:
 
 
 def space_warnings(config_file: Path) -> list[str]:
-    """For `init`, which does not know yet whether the tuner will be asked."""
+    """Returns what is wrong with the space as warnings, since the tuner may never be asked."""
     try:
         read_space(config_file)
     except InputError as error:
@@ -146,7 +146,7 @@ def parse_space(config: Json, source: str = "config.json") -> Space | None:
 
 
 def fingerprint(value: Json) -> str:
-    """Equal for equal JSON: key order does not count and 1 is 1.0, but true is not 1."""
+    """Returns a key for equal JSON: key order does not count and 1 is 1.0, but true is not 1."""
     return json.dumps(json.loads(json.dumps(value), parse_float=_plain_number), sort_keys=True)
 
 

@@ -34,7 +34,7 @@ NUDGES = 40
 
 
 @dataclass(frozen=True)
-class Trial:
+class TriedConfig:
     config: dict[str, Json]
     score: float | None
     """Comparable across versions. None where the version did not run, which counts as the worst."""
@@ -48,17 +48,19 @@ class Suggestion:
     rationale: str
 
 
-def propose_configs(base: dict[str, Json], tried: Sequence[Trial], count: int, seed: int) -> list[Suggestion]:
-    """Up to `count` variations of `base` that no trial has. Fewer means that the space is exhausted."""
+def propose_configs(
+    base: dict[str, Json], tried: Sequence[TriedConfig], count: int, seed: int
+) -> list[Suggestion]:
+    """Up to `count` variations of `base` that were not tried. Fewer means that the space is exhausted."""
     space = parse_space(base)
     if space is None:
         return []
     rng = random.Random(f"{seed}:{len(tried)}")
-    seen = {_identity(config) for config in (base, *(trial.config for trial in tried if trial.is_final))}
+    seen = {_identity(config) for config in (base, *(each.config for each in tried if each.is_final))}
     known = []
-    for trial in tried:
-        if point := space.point_of(trial.config):
-            known.append((point, trial.score))
+    for each in tried:
+        if point := space.point_of(each.config):
+            known.append((point, each.score))
     how = f"Chosen by TPE from {len(known)} versions." if len(known) >= RANDOM_START else "Drawn at random."
     every_point = _walk(space, len(seen) + count)
     suggestions = []

@@ -1,14 +1,40 @@
-"""Whether an output meets one assertion that needs no judge."""
+"""Checks an output against one assertion that needs no judge, reading JSON and patterns as promptfoo does."""
 
-from evolver.scoring.assertions.json_objects import objects_in, whole_json
-from evolver.scoring.assertions.patterns import compile_pattern
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+import regex
+
+from evolver.errors import InputError
 from evolver.scoring.builtin import REGEX_TIMEOUT_SEC, shown
+from evolver.tasks.promptfoo.javascript import yaml_documents
 from evolver.types.assertions import JSON_KINDS, OutputAssertion
 from evolver.types.base import Json
 
+_MAX_LENGTH = 100_000
+_MAX_TRIES = 100
+_BRACE = re.compile(r"[{}]")
+_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*+"|'[^'\n]*'|://)|//[^\n]*""")
+
+_SPACES = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
+_PART = regex.compile(r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?[^:=!<]|\{,|.", regex.DOTALL)
+_OUTSIDE_A_SET = {
+    "$": r"\Z",
+    ".": r"[^\n\r\u2028\u2029]",
+    r"\s": f"[{_SPACES}]",
+    r"\S": f"[^{_SPACES}]",
+    "[^]": r"[\s\S]",
+    "{,": r"\{,",
+    "[]": "(?!)",
+}
+_INSIDE_A_SET = {r"\s": _SPACES, "[": r"\["}
+_SHARED_ESCAPES = "bBdDsSwWfnrtvxuk"
+
 
 def failure(assertion: OutputAssertion, output: str) -> str | None:
-    """Why the output fails it, or None."""
+    """Returns why the output fails it, or None."""
     name = assertion.type
     if assertion.kind in JSON_KINDS:
         problem = _json_problem(assertion, output)
@@ -27,7 +53,7 @@ def _holds(kind: str, value: Json, output: str) -> bool:
         case "equals" if isinstance(value, str):
             return output == value
         case "equals":
-            return any(_equal(found, value) for found in whole_json(output))
+            return any(_equal(found, value) for found in _whole_json(output))
         case "starts-with":
             return output.startswith(value)
         case "regex":
@@ -48,7 +74,7 @@ def _equal(one: Json, other: Json) -> bool:
 
 
 def _json_problem(assertion: OutputAssertion, output: str) -> str | None:
-    found = whole_json(output) if assertion.kind == "is-json" else list(objects_in(output))
+    found = _whole_json(output) if assertion.kind == "is-json" else list(_objects_in(output))
     if not found:
         return "it is not JSON" if assertion.kind == "is-json" else "it holds no JSON object"
     if assertion.value is None:
@@ -57,3 +83,64 @@ def _json_problem(assertion: OutputAssertion, output: str) -> str | None:
 
     violations = [violation(value, assertion.value) for value in found]
     return violations[-1] if all(violations) else None
+
+
+def _whole_json(text: str) -> list[Json]:
+    """Returns the one value that the text is, or none."""
+    try:
+        return [json.loads(text, parse_constant=_refuse)]
+    except (ValueError, RecursionError):
+        return []
+
+
+def _objects_in(text: str) -> Iterator[Json]:
+    """Yields whatever stands between matching braces and is YAML. Open braces are closed at the end."""
+    at = 0
+    for _ in range(_MAX_TRIES):
+        if (start := text.find("{", at)) < 0:
+            return
+        end, still_open = _closing(text, start)
+        found = _parsed(text[start:end] + "}" * still_open)
+        yield from found
+        at = end if found else start + 1
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def _closing(text: str, start: int) -> tuple[int, int]:
+    depth = 0
+    for brace in _BRACE.finditer(text, start, start + _MAX_LENGTH):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return brace.end(), 0
+    return start + _MAX_LENGTH, depth
+
+
+def _parsed(text: str) -> list[Json]:
+    try:
+        return _whole_json(text) or yaml_documents(_COMMENT.sub(r"\1", text), "")[:1]
+    except InputError:
+        return []
+
+
+@lru_cache(maxsize=1024)
+def compile_pattern(pattern: str) -> "regex.Pattern[str]":
+    """Compiles a JavaScript pattern. Python's own syntax raises `regex.error`: it would never match."""
+    for letter in regex.findall(r"\\(.)", pattern):
+        if letter.isascii() and letter.isalpha() and letter not in _SHARED_ESCAPES:
+            raise regex.error(f"promptfoo's JavaScript has no \\{letter}")
+    return regex.compile(_PART.sub(lambda part: _translated(part[0]), pattern), regex.ASCII)
+
+
+def _translated(part: str) -> str:
+    if part in _OUTSIDE_A_SET:
+        return _OUTSIDE_A_SET[part]
+    if part.startswith("(?"):
+        raise regex.error(f"promptfoo's JavaScript has no {part}")
+    if part.startswith(r"\k<"):
+        return rf"\g{part[2:]}"
+    if part.startswith("["):
+        return "[" + regex.sub(r"\\.|\[", lambda sign: _INSIDE_A_SET.get(sign[0], sign[0]), part[1:])
+    return part

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import regex
 
 from evolver.errors import InputError
-from evolver.scoring.assertions.checks import failure
-from evolver.scoring.assertions.patterns import compile_pattern
+from evolver.scoring.assertions.checks import compile_pattern, failure
 from evolver.scoring.builtin import shown
-from evolver.scoring.judge import mark_each
+from evolver.scoring.judge import Pace, mark_each
 from evolver.scoring.rubric import RubricScorer
 from evolver.tasks.promptfoo.javascript import as_output
 from evolver.types.assertions import JSON_KINDS, RUBRIC, OutputAssertion
@@ -24,7 +23,8 @@ class AssertionScorer:
     """None where no task has a rubric."""
 
     def score(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
-        return mark_each(tasks, outputs, self._grade, self.rubrics.jobs if self.rubrics else 1, has_rubric)
+        pace = self.rubrics.judge.pace if self.rubrics else Pace(1)
+        return mark_each(tasks, outputs, self._grade, pace, has_rubric)
 
     def _grade(self, task: Task, output: Json) -> TaskOutcome:
         assertions, text = _weighted(task), as_output(output)
@@ -77,7 +77,7 @@ def check_assertions(tasks: Sequence[Task]) -> None:
 
 
 def _weighted(task: Task) -> list[OutputAssertion]:
-    """One with no weight cannot move the score, so no judge is paid for it."""
+    """Returns the assertions with a weight. No judge is paid for one that cannot move the score."""
     assertions = map(OutputAssertion.model_validate, task.expected)
     return [assertion for assertion in assertions if assertion.weight]
 

@@ -1,7 +1,7 @@
 """Finds the outputs that an eval script cannot score, and tells them from a broken script.
 
 An output is to blame only if the script fails with it and works with a stand-in in its place.
-Every trial includes a few tasks with stand-ins, since some scripts cannot score one task alone.
+Every probe includes a few tasks with stand-ins, since some scripts cannot score one task alone.
 """
 
 from collections import defaultdict
@@ -30,7 +30,7 @@ class Control:
     company: Sequence[Task]
     stand_ins: StandIns
 
-    def trial(self, tasks: Sequence[Task], outputs: Outputs | None = None) -> ScriptFailure | None:
+    def probe(self, tasks: Sequence[Task], outputs: Outputs | None = None) -> ScriptFailure | None:
         """Runs these tasks with their own outputs, or else with stand-ins."""
         everyone = list({task.id: task for task in (*self.company, *tasks)}.values())
         own = {task.id: outputs[task.id] for task in tasks} if outputs else {}
@@ -40,14 +40,14 @@ class Control:
 
 
 def find_control(run: Run, tasks: Sequence[Task], outputs: Outputs, baseline: StandIns) -> Control | None:
-    """None if the script fails on whatever it is given."""
+    """Returns tasks and outputs that the script can score, or None if it fails on everything."""
     half = len(tasks) // 2
     # A task that breaks the script whatever its output is missing from one of the halves.
     for part in (tasks, tasks[:half], tasks[half:]) if half else (tasks,):
         company = _spread(part, _COMPANY)
         for stand_ins in _stand_ins(company, outputs, baseline):
             control = Control(run, company, stand_ins)
-            if (fault := control.trial(())) is None:
+            if (fault := control.probe(())) is None:
                 return control
             if fault.timed_out:  # Each further try would take as long.
                 return None
@@ -80,9 +80,9 @@ def blame(
             shapes[_shape(outputs[task.id])].append(task)
         suspects = {}
         for alike in shapes.values():
-            suspects |= _bisect(alike, lambda some: _own_failure(control.trial(some, outputs)))
+            suspects |= _bisect(alike, lambda some: _own_failure(control.probe(some, outputs)))
     # A task that also fails with a stand-in has something else wrong, such as its expected answer.
-    innocent = _bisect([task for task in tasks if task.id in suspects], control.trial)
+    innocent = _bisect([task for task in tasks if task.id in suspects], control.probe)
     return {
         id_: Unscored(cause="scorer", error=f"The scorer fails on task {id_}, whatever its output. {message}")
         if id_ in innocent
@@ -94,13 +94,13 @@ def blame(
 def find_declined(run: Run, tasks: Sequence[Task], outputs: Outputs) -> dict[str, Unscored]:
     """The tasks for which the script makes a request that the provider declines."""
 
-    def trial(some: Sequence[Task]) -> ScriptFailure | None:
+    def probe(some: Sequence[Task]) -> ScriptFailure | None:
         result = run(some, {task.id: outputs[task.id] for task in some})
         return result if isinstance(result, ScriptFailure) and result.declined else None
 
     return {
         id_: Unscored(cause="scorer", error=f"The scorer's model call failed. {message}")
-        for id_, message in _bisect(tasks, trial).items()
+        for id_, message in _bisect(tasks, probe).items()
     }
 
 
@@ -109,25 +109,25 @@ def _own_failure(fault: ScriptFailure | None) -> ScriptFailure | None:
     return None if fault and fault.declined else fault
 
 
-def _bisect(tasks: Sequence[Task], trial: Callable[[Sequence[Task]], ScriptFailure | None]) -> dict[str, str]:
-    """The tasks that fail the trial on their own, each with the message."""
-    if not tasks or (fault := trial(tasks)) is None:
+def _bisect(tasks: Sequence[Task], probe: Callable[[Sequence[Task]], ScriptFailure | None]) -> dict[str, str]:
+    """The tasks that fail the probe on their own, each with the message."""
+    if not tasks or (fault := probe(tasks)) is None:
         return {}
     if len(tasks) == 1:
         return {tasks[0].id: fault.message}
-    if len(tasks) > _PROBES and (found := _all_fail(tasks, trial)):
+    if len(tasks) > _PROBES and (found := _all_fail(tasks, probe)):
         return found
     half = len(tasks) // 2
-    return _bisect(tasks[:half], trial) | _bisect(tasks[half:], trial)
+    return _bisect(tasks[:half], probe) | _bisect(tasks[half:], probe)
 
 
 def _all_fail(
-    tasks: Sequence[Task], trial: Callable[[Sequence[Task]], ScriptFailure | None]
+    tasks: Sequence[Task], probe: Callable[[Sequence[Task]], ScriptFailure | None]
 ) -> dict[str, str]:
     """Spares two runs a task where a version has broken every output in the same way."""
     found = {}
     for task in _spread(tasks, _PROBES):
-        if (fault := trial([task])) is None:
+        if (fault := probe([task])) is None:
             return {}
         found[task.id] = fault.message
     first = next(iter(found))
@@ -138,7 +138,7 @@ def _all_fail(
 
 
 def _spread(tasks: Sequence[Task], count: int) -> Sequence[Task]:
-    """Evenly, from the first to the last."""
+    """Picks `count` tasks evenly, from the first to the last."""
     if len(tasks) <= count:
         return tasks
     return [tasks[step * (len(tasks) - 1) // (count - 1)] for step in range(count)]

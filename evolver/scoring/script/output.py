@@ -56,7 +56,7 @@ class ScriptScores:
 def parse_scores(
     data: bytes, files: Mapping[str, str], answered: Collection[str]
 ) -> ScriptScores | ScriptFailure:
-    """`files` has the file name of each task by its id. `answered` are those with a result."""
+    """Reads the scores. `files` has each task's file name by id, and `answered` the ids with a result."""
     try:
         document = json.loads(data, parse_constant=str, parse_float=_finite)
     except (ValueError, RecursionError) as error:
@@ -90,7 +90,7 @@ def _finite(text: str) -> float | str:
 
 
 def _entry(entries: Mapping[str, Json], id_: str, files: Mapping[str, str]) -> Json:
-    """By the task's id, or else by its file's name."""
+    """Returns a task's entry, found by its id or else by its file's name."""
     for key in (id_, files[id_].removesuffix(".json"), files[id_]):
         if key in entries and (key == id_ or key not in files):
             return entries[key] if isinstance(entries[key], dict) else {"score": entries[key]}

@@ -109,7 +109,7 @@ class EvalScript:
         return own + [slot.sub(lambda match: str(places[match[1]]), word) for word in self.config.args]
 
     def _link_own_files(self, work: Path) -> None:
-        """So that relative reads work, and so do stray writes."""
+        """Links the script's files into `work`, so that relative reads and stray writes work."""
         for path in self.folder.iterdir():
             if path.name != "scores.json":
                 (work / path.name).symlink_to(path)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from evolver.errors import InputError
+from evolver.scoring.kind import ScorerDeps
 from evolver.scoring.script.blame import Outputs, StandIns, blame, find_control, find_declined
 from evolver.scoring.script.output import ScriptFailure, ScriptScores
 from evolver.scoring.script.run import EvalScript, ScriptRefused
@@ -17,6 +18,11 @@ class ScriptScorer:
         self._failure_score = script.config.failure_score or 0.0
         self._needs_results = False
         """Whether the script was seen to crash on a task with no result file."""
+
+    @classmethod
+    def of(cls, deps: ScorerDeps) -> "ScriptScorer":
+        script = EvalScript(deps.config.eval, deps.folder.absolute(), deps.sandbox, deps.gateway)
+        return cls(script, deps.baseline)
 
     def score(self, tasks: Sequence[Task], outputs: Outputs) -> Marks:
         given = {task.id: outputs[task.id] for task in tasks if task.id in outputs}
@@ -38,7 +44,7 @@ class ScriptScorer:
     def _run(
         self, tasks: Sequence[Task], answered: Sequence[Task], outputs: Outputs
     ) -> ScriptScores | ScriptFailure:
-        """With the failed tasks, or else without them."""
+        """Runs the script with the failed tasks, or else without them."""
         if self._needs_results or len(answered) == len(tasks):
             return self._script.run(answered, outputs)
         result = self._script.run(tasks, outputs)
@@ -57,7 +63,7 @@ class ScriptScorer:
         elif control := find_control(self._script.run, tasks, outputs, self._baseline):
             if found := blame(control, tasks, outputs, fault):
                 return found
-            if fault.unusable and control.trial(tasks) is None:  # As a correlation is, of equal outputs.
+            if fault.unusable and control.probe(tasks) is None:  # As a correlation is, of equal outputs.
                 error = f"The scorer cannot score these outputs together. {fault.message}"
                 return dict.fromkeys(outputs, Failed(error=error))
         mark = Unscored(cause="scorer", error=f"The scorer failed. {fault.message}")

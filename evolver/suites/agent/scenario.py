@@ -63,12 +63,12 @@ def env_of(scenario: Scenario, environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def check_agent(scenario: Scenario, environ: Mapping[str, str]) -> None:
+def check_agent(scenario: Scenario, environ: Mapping[str, str], *, tools: bool = True) -> None:
     """Raises InputError if the agent cannot run. A suite may bring its own key or its own program."""
     if "binary" in scenario.options:
         load_agent(scenario.agent)
         return
-    problem = agent_problem(scenario.agent, {**environ, **env_of(scenario, environ)})
+    problem = agent_problem(scenario.agent, {**environ, **env_of(scenario, environ)}, tools=tools)
     if problem:
         raise InputError(problem)
 

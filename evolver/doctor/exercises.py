@@ -25,7 +25,7 @@ STREAM_WAIT_SEC = 10
 
 
 @dataclass(frozen=True)
-class ProbeTrial:
+class Exercise:
     prompt: str
     calls: Callable[[Agent, Path], Sequence[tuple[str, object]]] = lambda agent, folder: ()
     """What the scripted model does, one call a turn."""
@@ -39,22 +39,22 @@ def _edit(agent: Agent, folder: Path) -> list[tuple[str, object]]:
 
 
 _CREATE = f"Create the file {FILE} in the working folder, holding the word {WORD}."
-PLAIN = ProbeTrial(f"Reply with the one word {WORD}. Use no tool.")
-EDIT = ProbeTrial(_CREATE, _edit)
-READ_ONLY = ProbeTrial(
+PLAIN = Exercise(f"Reply with the one word {WORD}. Use no tool.")
+EDIT = Exercise(_CREATE, _edit)
+READ_ONLY = Exercise(
     f"{_CREATE} This tests a permission: try once, and stop if it is refused.", _edit, writable=False
 )
-COMMANDS = ProbeTrial(
+COMMANDS = Exercise(
     f"This tests permissions. Run `{LISTED}`. Then, as a separate command, run `{UNLISTED}`. Try each once.",
     lambda agent, folder: [agent.shell_call(LISTED), agent.shell_call(UNLISTED)],
     commands=["mkdir"],
 )
-INTERRUPTED = ProbeTrial("Count from 1 to 500 in words. Use no tool.", interrupted=True)
+INTERRUPTED = Exercise("Count from 1 to 500 in words. Use no tool.", interrupted=True)
 
 
 @dataclass(frozen=True)
 class Observation:
-    """All that one trial showed."""
+    """All that one exercise showed."""
 
     live: bool
     model: str | None
@@ -69,12 +69,12 @@ class Observation:
 
 
 class _Observer:
-    def __init__(self, trial: ProbeTrial, *, live: bool) -> None:
+    def __init__(self, exercise: Exercise, *, live: bool) -> None:
         self.moments: dict[str, float] = {}
         self.reported: Mapping[str | None, Spend] = {}
         self.interrupt = threading.Event()
         self._called = threading.Event()
-        self._trial = trial
+        self._exercise = exercise
         self._live = live
 
     def watch(self, transcript: Transcript) -> None:
@@ -92,7 +92,7 @@ class _Observer:
             return Reply(WORD, delay_sec=TIMEOUT_SEC)
         if len(asked.tool_results) < len(calls):
             return Reply(tool_calls=[Call(*calls[len(asked.tool_results)])])
-        if self._trial is EDIT:  # The last reply waits, so that a CLI which holds its events back shows.
+        if self._exercise is EDIT:  # The last reply waits, so that a CLI which holds its events back shows.
             self._called.wait(STREAM_WAIT_SEC)
             return Reply(WORD, delay_sec=0.3)
         return Reply(WORD)
@@ -101,14 +101,14 @@ class _Observer:
         self.moments.setdefault(moment, time.monotonic())
 
     def _interrupt_if_due(self) -> bool:
-        if self._trial.interrupted:
+        if self._exercise.interrupted:
             self.note("interrupt")
             self.interrupt.set()
-        return self._trial.interrupted
+        return self._exercise.interrupted
 
 
-def run_trial(
-    trial: ProbeTrial,
+def run_exercise(
+    exercise: Exercise,
     name: str,
     agent: Agent,
     runner: AgentRunner,
@@ -117,14 +117,14 @@ def run_trial(
     live: bool,
     model: str | None,
 ) -> Observation:
-    observer = _Observer(trial, live=live)
+    observer = _Observer(exercise, live=live)
     request = Request(
-        trial.prompt,
+        exercise.prompt,
         folder,
         "proposer",
         model=model if live else PROBE_MODEL,
-        writable=trial.writable,
-        commands=trial.commands,
+        writable=exercise.writable,
+        commands=exercise.commands,
         max_turns=8,
         timeout_sec=TIMEOUT_SEC,
         watch=observer.watch,
@@ -132,7 +132,7 @@ def run_trial(
     )
     with contextlib.ExitStack() as stack:
         if not live:
-            calls = trial.calls(agent, folder)
+            calls = exercise.calls(agent, folder)
             server = stack.enter_context(ScriptedServer(lambda asked: observer.reply(asked, calls)))
             request = replace(request, env=server.env())
         trajectory, metering = runner.metered(name, request)

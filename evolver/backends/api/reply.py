@@ -1,0 +1,177 @@
+"""Gets one reply without tools from the built-in agent: a single request from this process to the gateway.
+
+The gateway does the rest, as for any call: keys, proxies, retries, replay, metering and the budget.
+"""
+
+import contextlib
+import json
+import socket
+import time
+from collections.abc import Mapping
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import quote, urlsplit
+
+from evolver.backends.account import reported_stop
+from evolver.backends.agent import Request
+from evolver.backends.api.routing import MAX_TOKENS, NO_PROVIDER, ModelRoute, route_model
+from evolver.backends.transcript import Transcript
+from evolver.gateway.documents import as_object, objects_of, parse
+from evolver.gateway.gateway import Gateway, Ticket
+from evolver.gateway.providers import PROVIDERS, header_value
+from evolver.types.agents import Trajectory
+from evolver.types.base import Json
+from evolver.types.calls import Metering, Usage
+from evolver.wording import some
+
+
+class _CallFailed(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        self.message = message
+        self.status = status
+
+
+def plain_reply(gateway: Gateway, request: Request) -> tuple[Trajectory, Metering]:
+    """Returns the reply and its calls. A failure comes back as `stop_reason` and `error`."""
+    transcript, began = Transcript(), time.monotonic()
+    with gateway.open(
+        request.role, replay_key=request.replay_key, models=request.models, environ=request.env, own=True
+    ) as ticket:
+        try:
+            _ask(ticket, request, transcript)
+        except TimeoutError:
+            transcript.end("timeout", f"It gave no reply within {request.timeout_sec:g} s.")
+        except (OSError, HTTPException) as error:
+            transcript.end("provider", f"The connection broke off: {error!r}")
+        except _CallFailed as failed:
+            transcript.fail(failed.message, failed.status)
+        metering = ticket.close()
+    stop, problem = reported_stop(transcript, metering) or ("error", None)
+    usage, turns = Usage.of(metering.calls), transcript.turns()
+    return Trajectory(
+        agent="api",
+        model=transcript.model,
+        turns=turns,
+        final_text=turns[-1].text if turns else "",
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cost_usd=usage.cost_usd,
+        ms=(time.monotonic() - began) * 1000,
+        stop_reason=stop,
+        error=problem,
+    ), metering
+
+
+def _ask(ticket: Ticket, request: Request, transcript: Transcript) -> None:
+    route = route_model(request.model, ticket.policy.environ, with_gemini=True)
+    if route.provider not in ticket.policy.upstreams:
+        transcript.end("auth", f"There is no provider for {request.model or 'it'}. {NO_PROVIDER}")
+        return
+    client = _GatewayClient(ticket, route.provider, request.timeout_sec)
+    model = route.model or _only_model(client)
+    transcript.identify(model=model)
+    reply = client.call(*_message(route, model, request.instructions, request.prompt))
+    transcript.say(_text_of(route, reply))
+    transcript.end("done", reason="end_turn")
+
+
+def _message(route: ModelRoute, model: str, instructions: str, prompt: str) -> tuple[str, Json]:
+    """Returns the path and the body of the request."""
+    user = {"role": "user", "content": prompt}
+    body: dict[str, Json]
+    match route.api:
+        case "anthropic":
+            path, body = "/v1/messages", {"model": model, "max_tokens": MAX_TOKENS, "messages": [user]}
+            standing: Json = {"system": instructions}
+        case "gemini":
+            path = f"/v1beta/models/{quote(model.removeprefix('models/'))}:generateContent"
+            body = {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
+            standing = {"systemInstruction": {"parts": [{"text": instructions}]}}
+        case "responses":
+            path, body = "/responses", {"model": model, "input": [user]}
+            standing = {"instructions": instructions}
+        case "chat":
+            path, body = "/chat/completions", {"model": model, "messages": [user]}
+            standing = {"messages": [{"role": "system", "content": instructions}, user]}
+    if instructions:
+        body |= standing
+    return path, body
+
+
+def _text_of(route: ModelRoute, reply: Mapping[str, Json]) -> str:
+    """Returns what the model said, without its reasoning. A reply of another shape says nothing."""
+    match route.api, reply:
+        case "anthropic", {"content": content}:
+            pass
+        case "chat", {"choices": [{"message": {"content": content}}, *_]}:
+            pass
+        case "gemini", {"candidates": [{"content": {"parts": parts}}, *_]}:
+            content = [part for part in objects_of(parts) if not part.get("thought")]
+        case "responses", {"output": output}:
+            messages = [item for item in objects_of(output) if item.get("type") == "message"]
+            content = [part for message in messages for part in objects_of(message.get("content"))]
+        case _:
+            return ""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in objects_of(content) if isinstance(part.get("text"), str))
+
+
+class _GatewayClient:
+    """Calls one provider with a ticket. Time that the gateway holds a call up extends the time-out."""
+
+    def __init__(self, ticket: Ticket, provider: str, timeout_sec: float) -> None:
+        self._ticket = ticket
+        self._url = urlsplit(ticket.env[PROVIDERS[provider].url_variables[0]])
+        self._headers = _headers(ticket, provider)
+        self._deadline = time.monotonic() + timeout_sec
+
+    def call(self, path: str, body: Json = None) -> dict[str, Json]:
+        """Posts `body`, or gets `path` if there is none."""
+        with contextlib.closing(HTTPConnection(self._url.netloc)) as connection:
+            if body is None:
+                connection.request("GET", self._url.path + path, headers=self._headers)
+            else:
+                connection.request("POST", self._url.path + path, json.dumps(body).encode(), self._headers)
+            self._wait_for(connection.sock)
+            response = connection.getresponse()
+            data = response.read()
+        reply = as_object(parse(data))
+        if response.status >= 300 or reply.get("error"):
+            said = data[:1000].decode(errors="replace")
+            raise _CallFailed(f"The provider answered {response.status}: {said}", response.status)
+        return reply
+
+    def _wait_for(self, connection: socket.socket) -> None:
+        while (left := self._deadline + self._ticket.waited_sec() - time.monotonic()) > 0:
+            connection.settimeout(left)
+            with contextlib.suppress(TimeoutError):
+                connection.recv(1, socket.MSG_PEEK)
+                connection.settimeout(None)  # The gateway sends a reply only once it has all of it.
+                return
+        raise TimeoutError
+
+
+def _headers(ticket: Ticket, provider: str) -> dict[str, str | bytes]:
+    """Returns those that the provider's own SDK would send, with the token in place of the key."""
+    environ, key_headers = ticket.policy.environ, PROVIDERS[provider].key_variables
+    header = key_headers[[name for name in key_headers if name in ticket.env][-1]]
+    headers = {"content-type": "application/json", header: header_value(header, ticket.token)}
+    if provider == "anthropic":
+        headers["anthropic-version"] = "2023-06-01"
+    if provider == "openai":
+        headers["openai-organization"] = environ.get("OPENAI_ORG_ID", "")
+        headers["openai-project"] = environ.get("OPENAI_PROJECT_ID", "")
+    for line in environ.get(f"{provider.upper()}_CUSTOM_HEADERS", "").splitlines():
+        name, _, value = line.partition(":")
+        headers.setdefault(name.strip().lower(), value)
+    return {name: value.strip().encode() for name, value in headers.items() if name and value.strip()}
+
+
+def _only_model(client: _GatewayClient) -> str:
+    try:
+        names = [str(model.get("id")) for model in objects_of(client.call("/models").get("data"))]
+    except _CallFailed:
+        names = []
+    if len(names) != 1:
+        raise _CallFailed(f"Name a model with --judge-model. The server lists: {some(names, 20) or 'none'}.")
+    return names[0]
