@@ -9,7 +9,7 @@ import simulated
 from search_worlds import FailureModes, Harness
 
 from evolver import state
-from evolver.config import NEW_PROJECT, parse_config
+from evolver.config import EvolutionConfig
 from evolver.selection.effort import USUAL_PROPOSAL_USD, certificate_repeats, noise_checks, race_rule
 from evolver.selection.verdicts import prove_gain
 from evolver.tasks.splits import split_tasks
@@ -18,7 +18,7 @@ from evolver.types.tasks import SPLITS, Task
 from evolver.workspace.stored import Plan
 
 PROPOSALS = 10
-RULES = parse_config("The defaults", NEW_PROJECT).evolution
+RULES = EvolutionConfig()
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, cast, overload
 from evolver import state
 from evolver.config import Config
 from evolver.errors import InputError
-from evolver.flag_text import to_flags
-from evolver.options import (
+from evolver.reports.status import Status, read_status
+from evolver.reports.user_edits import edited_sources
+from evolver.settings.file import NAME, waiting_settings
+from evolver.settings.options import (
     CompareOptions,
     EvolveOptions,
     InitOptions,
@@ -22,11 +24,9 @@ from evolver.options import (
     RunOptions,
     SubmitOptions,
     UpdateOptions,
+    to_flags,
     to_settings,
 )
-from evolver.reports.status import Status, read_status
-from evolver.reports.user_edits import edited_sources
-from evolver.settings_file import NAME, waiting_settings
 from evolver.types.events import Event, Listener, ignore, tell
 from evolver.types.history import BASELINE, Certificate, Version
 from evolver.vcs.checkouts import other_checkout, require_own_checkout
@@ -91,7 +91,7 @@ def init(
     """
     from evolver.initialising.initialise import initialise
     from evolver.initialising.preview import preview
-    from evolver.initialising.saved_settings import with_saved_settings
+    from evolver.initialising.settings import with_saved_settings
 
     project = Path(folder).resolve()
     flags = cast(InitOptions, with_budget(_given(options, InitOptions), project, on_event))
@@ -178,7 +178,7 @@ def evolve(*, folder: Place = ".", on_event: Listener = ignore, **options: Unpac
 
 
 def forecast(*, folder: Place = ".", **options: Unpack[EvolveOptions]) -> "Forecast":
-    """What `evolve` with these options would take. It spends nothing."""
+    """Says what `evolve` with these options would take. It spends nothing."""
     from evolver.search import forecast as forecasting
 
     said: list[Event] = []
@@ -289,7 +289,7 @@ def discard(version: str | None = None, *, folder: Place = ".", on_event: Listen
 
 
 def status(*, folder: Place = ".", on_event: Listener = ignore) -> Status:
-    """Works while another command runs."""
+    """Returns how the project stands, also while another command runs."""
     workspace = _open(folder, on_event)
     history = workspace.history()
     if not holder(workspace) and state.needs_recovery(workspace, history):
@@ -308,7 +308,7 @@ def traces(
     flipped: str | None = None,
     folder: Place = ".",
 ) -> "list[TaskTrace]":
-    """The search-task runs of a version, by default the best, that meet all the conditions."""
+    """Returns the search-task runs of a version, by default the best, that meet all the conditions."""
     from evolver.reports.traces import query
 
     workspace, history = _public(folder)
@@ -319,7 +319,7 @@ def traces(
 
 
 def diff(a: str | None = None, b: str | None = None, *, folder: Place = ".") -> str:
-    """The patch from `a` to `b`. With one version, or by default the best, from the baseline to that."""
+    """Returns the patch from `a` to `b`. With one version, by default the best, from the baseline to it."""
     from evolver.runtime.secrets import mask_for_reading
     from evolver.vcs.git import patch
     from evolver.workspace.programs import read_program
@@ -332,7 +332,7 @@ def diff(a: str | None = None, b: str | None = None, *, folder: Place = ".") -> 
 
 
 def verify(*, folder: Place = ".") -> "list[Change]":
-    """Every file that no longer matches its manifest."""
+    """Returns every file that no longer matches its manifest."""
     from evolver.workspace.manifest import SCORER, TASKS, changes
 
     workspace = open_workspace(Path(folder))
@@ -375,7 +375,7 @@ def apply(
 
 
 def _given(options: Mapping[str, Any], known: type) -> Any:
-    """An option that is None counts as left out."""
+    """Returns the options that are not None, and refuses an unknown one."""
     if unknown := sorted(options.keys() - known.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     return {name: value for name, value in options.items() if value is not None}
@@ -411,7 +411,7 @@ def _settle(
 
 
 def _choose(workspace: Workspace, config: Config, options: Mapping[str, Any]) -> "tuple[ProposerChoice, int]":
-    """The proposer, and how many candidates it makes per iteration."""
+    """Returns the proposer, and how many candidates it makes per iteration."""
     from evolver.proposers.choice import choose_proposer
     from evolver.proposers.tuner.proposer import CANDIDATES
     from evolver.runtime.environment import project_environment
@@ -425,7 +425,7 @@ def _choose(workspace: Workspace, config: Config, options: Mapping[str, Any]) ->
 
 
 def _public(folder: Place) -> tuple[Workspace, list[Version]]:
-    """A confined proposer cannot read the records, and takes `summary.json` at its word."""
+    """Opens the project and its history. A confined proposer takes `summary.json` at its word."""
     workspace = open_workspace(Path(folder))
     try:
         history = workspace.history()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, field_validator
 
 from evolver.errors import InputError
 from evolver.types.base import Frozen, Json
@@ -11,6 +11,7 @@ from evolver.types.history import BASELINE, FORMAT
 from evolver.types.hosts import host_pattern
 
 SandboxMode: TypeAlias = Literal["auto", "require", "off"]
+ExecutorName: TypeAlias = Literal["local", "ray"]
 Effort: TypeAlias = Literal["minimal", "flat", "full", "adaptive"]
 Seconds: TypeAlias = Annotated[float, Field(gt=0, le=604_800)]
 Count: TypeAlias = Annotated[int, Field(ge=0)]
@@ -97,12 +98,11 @@ class EvolutionConfig(Section):
     max_iterations: Count = 10
     candidates_per_iter: Annotated[int, Field(ge=1, le=256)] = 1
     """For the tuner, 1 stands for its own default of 8. Only the flag can ask it for one."""
-    stagnation_limit: Count = 3
-    """A file without this key means 3."""
-    stagnation_threshold: float | None = 0.01
+    stagnation_limit: Count = 8
+    stagnation_threshold: float | None = None
     """The gain that counts as progress, which with a split must also pass its own standard error.
 
-    With null, every promotion counts. A file without this key means 0.01.
+    With null, every promotion counts.
     """
     target_score: float | None = None
     proposer: str = "auto"
@@ -119,10 +119,6 @@ class EvolutionConfig(Section):
     """The task runs that one proposer may spend on `evolver try`. Unset lets evolver choose."""
 
 
-NEW_PROJECT: Mapping[str, Any] = {"evolution": {"stagnation_limit": 8, "stagnation_threshold": None}}
-"""What `init` stores in place of the defaults above, which hold for a `config.json` that leaves them out."""
-
-
 class Price(Section):
     """Dollars per million tokens."""
 
@@ -134,7 +130,7 @@ class RunConfig(Section):
     """How tasks run, in any command that runs them."""
 
     jobs: Annotated[int, Field(ge=1, le=4096)] | None = None
-    executor: Literal["local", "ray"] = "local"
+    executor: ExecutorName = "local"
     ray_address: str | None = None
     sandbox: SandboxMode = "auto"
     warm: bool = True
@@ -208,12 +204,10 @@ class UsageCheck(Section):
     max: Annotated[float, Field(ge=0)]
 
 
-def with_stored_direction(check: Any) -> Any:
-    """Gives a guard with no bound the meaning that it had up to release 1.1: the metric must not fall."""
+def lacks_bound(check: Any) -> bool:
+    """Tells whether a check, as it is written, is a guard with neither a floor nor a ceiling."""
     is_guard = isinstance(check, Mapping) and check.get("kind") == "metric"
-    if is_guard and check.get("min") is None and check.get("max") is None:
-        return {**check, "min": BASELINE}
-    return check
+    return is_guard and check.get("min") is None and check.get("max") is None
 
 
 class MetricCheck(Section):
@@ -223,11 +217,6 @@ class MetricCheck(Section):
     min: float | Literal["baseline"] | None = None
     max: float | Literal["baseline"] | None = None
     """A number bounds its mean. With `baseline`, it must not clearly pass the baseline's on that side."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_as_stored(cls, check: Any) -> Any:
-        return with_stored_direction(check)
 
     @property
     def is_relative(self) -> bool:

@@ -13,10 +13,18 @@ from evolver.selection.effort import STEPPING_STONE_SAVING
 from evolver.selection.noise import is_progress
 from evolver.types.events import Event, Listener
 from evolver.types.history import BASELINE, Standing, StopReason, Summary, Version, measure_of
+from evolver.wording import (
+    show_comparison,
+    show_metrics,
+    show_row_score,
+    show_score,
+    show_search_record,
+    show_verdict,
+)
+from evolver.workspace import upgrade
 from evolver.workspace.files import encode, is_torn, read_bytes, remove, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.manifest import SCORER, TASKS, require_intact
-from evolver.workspace.pages import history_page, state_page
 from evolver.workspace.stored import Candidate, Plan, Record
 
 
@@ -50,7 +58,7 @@ class History:
         return next(record for record in self.records if record.row.version == version)
 
     def models_of(self, version: str) -> frozenset[str]:
-        """That a finished version was seen to call."""
+        """Returns the models that a finished version was seen to call."""
         return frozenset(self.record_of(version).models or ())
 
     def keep(self, candidate: Candidate) -> None:
@@ -88,22 +96,22 @@ class History:
         require_intact(self.workspace, [SCORER, TASKS, *(row.version for row in self.rows)])
 
     def close(self) -> None:
-        """After Ctrl-C no candidate is kept: a proposer or check that ran on as the gateway closed erred."""
+        """Keeps no more candidates after Ctrl-C: a proposer or check that outlived the gateway erred."""
         self._closed = True
 
 
 def best(history: Sequence[Version]) -> Version:
-    """The last one promoted. A version stopped early can have a higher score on its few tasks."""
+    """Returns the last version promoted. One stopped early can have a higher score on its few tasks."""
     return next(row for row in reversed(history) if row.verdict in ("baseline", "promoted"))
 
 
 def baseline(history: Sequence[Version]) -> Version:
-    """The first version, until `update` takes in the user's edited harness."""
+    """Returns the baseline: the first version, until `update` takes in the user's edited harness."""
     return next(row for row in history if row.version == BASELINE)
 
 
 def is_behind_baseline(history: Sequence[Version]) -> bool:
-    """Whether an update has taken the best version's lead. One that saves needs none."""
+    """Tells whether an update has taken the best version's lead. One that saves needs none."""
     ours, theirs = best(history), baseline(history)
     if ours is theirs or theirs.outdated or ours.combined_score is None or theirs.combined_score is None:
         return False
@@ -122,7 +130,7 @@ def worst(history: Sequence[Version]) -> Version:
 
 
 def lineage(history: Sequence[Version], version: str) -> list[Version]:
-    """From the baseline of its time down to `version`."""
+    """Returns the versions from the baseline of its time down to `version`."""
     rows = {row.version: row for row in history}
     line = [rows.pop(version)]
     while line[-1].parent in rows:
@@ -131,7 +139,7 @@ def lineage(history: Sequence[Version], version: str) -> list[Version]:
 
 
 def saving_steps(history: Sequence[Version], row: Version) -> list[Version]:
-    """The promotions that led up to `row` in its search for a saving, and `row` itself. Oldest first."""
+    """Returns the promotions that led up to `row` in its search for a saving, and then `row` itself."""
     if row.objective is None:
         return []
     steps = [row]
@@ -147,14 +155,14 @@ def saving_steps(history: Sequence[Version], row: Version) -> list[Version]:
 
 
 def is_stepping_stone(row: Version) -> bool:
-    """It saves much and scores lower, so it is worth mending."""
+    """Tells whether a version saves much and scores lower, so that it is worth mending."""
     if row.verdict != "not_better" or row.overfit or row.saving is None or row.gain is None:
         return False
     return row.saving.mean >= STEPPING_STONE_SAVING and row.gain.mean < 0
 
 
 def find(history: Sequence[Version], name: str | None) -> Version:
-    """The version that a user means by `v003`, `v3`, `3` or `best`. None means the best."""
+    """Returns the version that a user means by `v003`, `v3`, `3` or `best`. None means the best."""
     if name is None or name == "best":
         return best(history)
     wanted = _full_name(name)
@@ -168,7 +176,7 @@ def find(history: Sequence[Version], name: str | None) -> Version:
 
 
 def find_waiting(workspace: Workspace, name: str | None) -> Candidate:
-    """A candidate with no verdict yet. None means the first."""
+    """Returns a candidate with no verdict yet. None means the first."""
     waiting = workspace.pending()
     for candidate in waiting:
         if name is None or candidate.version == _full_name(name):
@@ -189,12 +197,12 @@ def version_name(number: int) -> str:
 
 
 def next_round(workspace: Workspace, history: Sequence[Version], count: int) -> tuple[int, tuple[str, ...]]:
-    """An iteration's number and its versions' names, after all that are taken or promised."""
+    """Returns an iteration's number and its versions' names, after all that are taken or promised."""
     taken = [(row.iteration, row.version) for row in history[1:]]
     taken += [(candidate.iteration, candidate.version) for candidate in workspace.pending()]
     if begun := workspace.plan().round:
         taken += [(begun.iteration, version) for version in begun.versions]
-    # A folder with no record may be a user's own, or a proposal that 0.1 never scored.
+    # A folder with no record may be a user's own, or a proposal that was never scored.
     names = [*(version for _, version in taken), *(path.name for path in workspace.root.glob("harnesses/v*"))]
     last = max((int(name[1:]) for name in names if re.fullmatch(r"v\d{1,9}", name)), default=0)
     iteration = max((iteration for iteration, _ in taken), default=0) + 1
@@ -204,7 +212,7 @@ def next_round(workspace: Workspace, history: Sequence[Version], count: int) -> 
 def stop_reason(
     history: Sequence[Version], plan: Plan, rules: EvolutionConfig, *, split: bool
 ) -> StopReason | None:
-    """Why the loop should end now. A round that has begun is always finished first."""
+    """Returns why the loop should end now. A round that has begun is always finished first."""
     if plan.round is not None:
         return None
     if plan.stop_reason == "exhausted":
@@ -222,7 +230,7 @@ def stop_reason(
 
 
 def stagnant_iterations(history: Sequence[Version], threshold: float | None, *, split: bool) -> int:
-    """How many of the latest iterations brought no gain above the threshold, or with None no promotion."""
+    """Counts the latest iterations with no gain above the threshold, or with None no promotion."""
     gains = [row for row in history if row.verdict == "promoted"]
     fresh_starts = [row for row in history if row.verdict == "baseline"]
     if threshold is not None:
@@ -233,7 +241,7 @@ def stagnant_iterations(history: Sequence[Version], threshold: float | None, *, 
 
 
 def _closing_in(history: Sequence[Version]) -> list[Version]:
-    """Stepping stones that lose less than all before them against the same rival."""
+    """Returns the stepping stones that lose less than all before them against the same rival."""
     nearest: dict[str | None, float] = {}
     found = []
     for row in filter(is_stepping_stone, history):
@@ -260,8 +268,8 @@ def summarise(workspace: Workspace, history: Sequence[Version]) -> Summary:
 def publish(workspace: Workspace, history: Sequence[Version]) -> Summary:
     """Writes the three files that are derived from the history."""
     summary = summarise(workspace, history)
-    write_atomic(workspace.root / "STATE.md", state_page(summary).encode(errors="replace"))
-    write_atomic(workspace.root / "PROPOSER_HISTORY.md", history_page(history).encode(errors="replace"))
+    write_atomic(workspace.root / "STATE.md", _state_page(summary).encode(errors="replace"))
+    write_atomic(workspace.root / "PROPOSER_HISTORY.md", _history_page(history).encode(errors="replace"))
     write_atomic(workspace.summary_file, encode(summary, indent=2))
     return summary
 
@@ -271,7 +279,7 @@ def needs_recovery(workspace: Workspace, history: Sequence[Version]) -> bool:
 
 
 def recover(workspace: Workspace, on_event: Listener) -> list[Version]:
-    """The history from the versions' own records, with what a kill left stale mended. Needs the lock."""
+    """Mends what a kill left stale, and returns the history from the records. Needs the lock."""
     history = workspace.history()
     if not _is_json(workspace.summary_file):
         message = "summary.json was missing or damaged, and is rebuilt from the versions' own records."
@@ -294,8 +302,46 @@ def _is_json(path: Path) -> bool:
 
 
 def stored_history(workspace: Workspace) -> list[Version] | None:
-    """The history as `summary.json` has it, which is all that a proposer may read. None if damaged."""
+    """Returns the history as `summary.json` has it, which is all that a proposer may read, or None."""
     try:
-        return list(Summary.model_validate(json.loads(workspace.summary_file.read_bytes())).history)
+        return upgrade.history(
+            Summary.model_validate(json.loads(workspace.summary_file.read_bytes())).history
+        )
     except (OSError, ValueError, RecursionError):
         return None
+
+
+def _state_page(summary: Summary) -> str:
+    lines = [
+        "# State",
+        "",
+        f"- Iterations: {summary.iterations}",
+        f"- Best: {summary.best.version} ({show_score(summary.best.combined_score)})",
+        f"- Worst: {summary.worst.version} ({show_score(summary.worst.combined_score)})",
+        "",
+        "| Version | Parent | Score | Difference | Task runs | Verdict |",
+        "|---|---|---|---|---|---|",
+    ]
+    lines += [
+        f"| {row.version} | {row.parent or '-'} | {show_row_score(row)} | {show_comparison(row)} "
+        f"| {row.task_runs} | {show_verdict(row)} |"
+        for row in summary.history
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _history_page(history: Sequence[Version]) -> str:
+    sections = [_history_section(row) for row in history if row.verdict != "baseline"]
+    return "\n".join(["# Proposer history\n", *sections])
+
+
+def _history_section(row: Version) -> str:
+    text = (
+        f"## {row.version} (score: {show_row_score(row)}): {show_verdict(row)}\n\n"
+        f"Based on {row.parent}. {row.hypothesis}\n\nResult: {row.reason}\n"
+    )
+    if row.search_won is not None:
+        text += f"Against {row.rival} on search tasks: {show_search_record(row)}\n"
+    if row.metrics:
+        text += f"Metrics: {show_metrics(row.metrics)}\n"
+    return text

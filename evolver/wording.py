@@ -168,9 +168,8 @@ def show_row_score(row: Version) -> str:
 
 
 def show_comparison(row: Version) -> str:
-    """With the version that it raced. A row of an older release names only its parent."""
-    delta, rival = (row.gain, row.rival) if row.rival else (row.delta, row.parent)
-    return f"{show_delta(delta)} against {rival}" if delta else "-"
+    """Returns its difference from the version that it raced."""
+    return f"{show_delta(row.gain)} against {row.rival}" if row.gain else "-"
 
 
 def show_search_record(row: Version) -> str:

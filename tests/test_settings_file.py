@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import evolver
 from evolver.errors import InputError
-from evolver.flag_text import from_flags, to_flags
-from evolver.settings_file import read_settings
+from evolver.settings.file import read_settings
+from evolver.settings.options import to_flags
+from evolver.workspace import upgrade
 from tests.support.in_process import harness
 from tests.support.project import task_lines
 
@@ -86,7 +87,7 @@ def test_a_key_is_never_saved(loop, settings, monkeypatch):
         ("resident = 1", "line 2: resident takes a value such as true."),
         ("read = [1]", "line 2: read takes a value such as"),
         ("repeats = 0", "line 2: eval.repeats: "),
-        ('sandbox = "on"', "line 2: run.sandbox: "),
+        ('sandbox = "on"', "line 2: sandbox is one of auto, require, off."),
         ('fail-on = "always"', "line 2: fail-on is one of"),
         ('price = ["gpt"]', "line 2: 'gpt' is not MODEL=IN/OUT"),
         ('openai-api-key = "x"', "line 2: this looks like a key"),
@@ -136,8 +137,8 @@ def test_tables_single_values_and_a_file_from_windows_read_like_the_flags(tmp_pa
         },
     )
 )
-def test_fuzz_stored_flags_give_their_options_back(options):
-    assert from_flags(to_flags(options)) == options
+def test_fuzz_the_flags_that_an_older_folder_stored_give_their_options_back(options):
+    assert upgrade.origin({"flags": to_flags(options)})["options"] == options
 
 
 @given(

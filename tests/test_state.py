@@ -18,6 +18,8 @@ from evolver.workspace.files import remove
 from evolver.workspace.stored import Plan
 from tests.support.project import Project, harness
 
+RULES = EvolutionConfig(stagnation_limit=3, stagnation_threshold=0.01)
+
 
 def rows(*gains):
     """One iteration for each gain. None is a candidate that was not promoted."""
@@ -49,12 +51,12 @@ def rows(*gains):
     ],
 )
 def test_stagnation_needs_three_iterations_without_a_gain_above_threshold_and_noise(gains, split, reason):
-    assert state.stop_reason(rows(*gains), Plan(left=5), EvolutionConfig(), split=split) == reason
+    assert state.stop_reason(rows(*gains), Plan(left=5), RULES, split=split) == reason
 
 
 def test_a_new_command_counts_stagnation_afresh():
     plan = Plan(left=5, first_iteration=4)
-    assert state.stop_reason(rows(None, None, None, None), plan, EvolutionConfig(), split=False) is None
+    assert state.stop_reason(rows(None, None, None, None), plan, RULES, split=False) is None
 
 
 def test_a_version_is_found_as_users_type_it():

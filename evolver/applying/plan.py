@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from evolver.errors import InputError
 from evolver.intake.file_filter import FileFilter
-from evolver.settings_file import NAME
+from evolver.settings.file import NAME
 from evolver.types.runs import Program
 from evolver.vcs.git import Blob, FileChange, changes
 from evolver.vcs.lines import edits, merge, split_lines

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
 
-from evolver.config import MetricCheck, with_stored_direction
+from evolver.config import MetricCheck, lacks_bound
 from evolver.errors import InputError
 from evolver.selection.intervals import mean_interval, paired_delta
 from evolver.types.base import Json
@@ -23,7 +23,7 @@ _CLEARLY = 0.1
 def guard_settings(guards: Sequence[str], other_checks: Mapping[str, Json]) -> dict[str, Json]:
     """The checks that these `--guard` flags stand for."""
     for name, check in other_checks.items():
-        if with_stored_direction(check) != check:
+        if lacks_bound(check):
             raise _no_direction(name)
     checks: dict[str, Json] = {}
     for text in guards:

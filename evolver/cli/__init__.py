@@ -14,7 +14,6 @@ try:
 except KeyboardInterrupt:  # These imports are most of the start-up, and `Main` does not run yet.
     raise SystemExit(130) from None
 
-# Each is the `command` of the module of its name, which is imported only when it runs.
 SECTIONS = {
     "Improve a harness": {
         "demo": "See a whole run on a bundled example, at no cost.",
@@ -40,12 +39,19 @@ SECTIONS = {
     "Other": {
         "install": "Install the slash commands for Claude Code.",
         "doctor": "Check the set-up, and probe what each agent can do.",
-        "verify": "Check that no stored evidence has changed.",
+        "verify": "Check that no stored version, scorer or task has changed.",
         "roi": "Show what each agent, model and effort returned on its spend.",
         "suite": "Run, grade and export test suites for coding agents.",
     },
 }
 COMMANDS = [name for section in SECTIONS.values() for name in section]
+# A command is imported only when it runs. It is `NAME_command` in one of these modules, or else
+# `command` in the module of its name.
+_SHARED_MODULES = {
+    "status": ("status", "report", "roi", "verify"),
+    "versions": ("diff", "take", "submit", "discard"),
+    "doctor": ("doctor", "install"),
+}
 
 
 class Main(click.Group):
@@ -55,7 +61,11 @@ class Main(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"evolver.cli.{cmd_name}").command
+        module, function = cmd_name, "command"
+        for shared, names in _SHARED_MODULES.items():
+            if cmd_name in names:
+                module, function = shared, f"{cmd_name}_command"
+        command: click.Command = getattr(import_module(f"evolver.cli.{module}"), function)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -5,13 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from cloup import argument, option, option_group
+from cloup import argument, option
 
 from evolver.cli import summary, terminal
-from evolver.cli.flags import given, run_flags, subcommand
+from evolver.cli.flags import (
+    flag,
+    flag_group,
+    given,
+    harness_flags,
+    run_flags,
+    scorer_flags,
+    source_flags,
+    subcommand,
+    task_flags,
+)
 from evolver.cli.progress import show_progress
-from evolver.cli.project_flags import guard_flag, harness_flags, scorer_flags, source_flags, task_flags
-from evolver.settings_file import FAIL_ON, read_settings
+from evolver.settings.file import read_settings
 from evolver.wording import clipped, counted, dollars, show_score
 
 if TYPE_CHECKING:
@@ -29,34 +38,20 @@ _SHOWN = 10
 )
 @argument("base")
 @argument("head", required=False)
-@option_group(
+@flag_group(
     "The comparison",
-    option(
-        "--within",
-        type=click.FloatRange(0, min_open=True),
-        metavar="X",
-        help="Call the two the same if their scores are shown to lie this close.",
-    ),
-    option(
-        "--fail-on",
-        type=click.Choice(FAIL_ON),
-        help="The verdict that exits with 1. unclear includes worse. Default: worse.",
-    ),
+    flag("within", help="Call the two the same if their scores are shown to lie this close."),
+    "fail_on",
     option(
         "--output",
         type=click.Path(),
         metavar="FILE",
         help="Write a pull-request comment if it ends in .md, and otherwise an HTML page.",
     ),
-    option(
-        "--reveal",
-        is_flag=True,
-        default=None,
-        help="Show the text of search tasks in a comment and in CI, which otherwise get counts.",
-    ),
-    guard_flag,
-    option("--split", metavar="45/15/40|none", help="As `init` had it. Its test tasks are left out."),
-    option("--seed", type=click.IntRange(0), metavar="N", help="For --split and --sample."),
+    "reveal",
+    "guards",
+    flag("split", help="As `init` had it. Its test tasks are left out."),
+    flag("seed", help="For --split and --sample."),
 )
 @source_flags
 @task_flags

@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import click
-from cloup import option, option_group
 
 from evolver.assets import asset
 from evolver.cli import terminal
 from evolver.cli.evolve import show_outcome
-from evolver.cli.flags import given, run_flags, subcommand
+from evolver.cli.flags import (
+    flag,
+    flag_group,
+    given,
+    run_flags,
+    subcommand,
+)
 from evolver.cli.progress import show_progress
 from evolver.errors import InputError
 from evolver.types.events import Event
@@ -23,13 +28,13 @@ _FOR_EVOLVE_ALONE = ("proposer", "proposer_command", "proposer_model", "iteratio
 
 @subcommand("demo", "demo")
 @click.argument("folder", default="evolver-demo", type=click.Path(path_type=Path), metavar="[DIR]")
-@option_group(
+@flag_group(
     "The search",
-    option("--proposer", default="tuner", metavar="NAME", help="Default: the tuner, which costs nothing."),
-    option("--proposer-command", metavar="CMD", help="The program of the command proposer."),
-    option("--proposer-model", metavar="M", help="The agent's model."),
-    option("--iterations", type=click.IntRange(1), default=3, metavar="N", help="Default: 3."),
-    option("--seed", type=click.IntRange(0), metavar="N", help="For the splits, the races and the tuner."),
+    flag("proposer", default="tuner", help="Default: the tuner, which costs nothing."),
+    "proposer_command",
+    "proposer_model",
+    flag("iterations", type=click.IntRange(1), default=3, help="Default: 3."),
+    "seed",
 )
 @run_flags
 def command(folder: Path, progress: str, as_json: bool, **options: Any) -> None:

@@ -1,6 +1,7 @@
-"""`evolver doctor`."""
+"""The commands for setting evolver up: `doctor` and `install`."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evolver.cli import terminal
-from evolver.cli.flags import budget_flag, given, json_flag, sandbox_flag, subcommand
+from evolver.cli.flags import flag, given, json_flag, subcommand
 from evolver.cli.progress import show_progress
 from evolver.errors import InputError
-from evolver.settings_file import settings_folder
+from evolver.settings.file import settings_folder
 from evolver.workspace.run_options import with_budget
 
 if TYPE_CHECKING:
@@ -36,10 +37,10 @@ _COLORS = {"warning": "yellow", "failed": "red"}
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Also write the result here: JSON if it ends in .json, otherwise Markdown.",
 )
-@sandbox_flag
-@budget_flag
+@flag("sandbox")
+@flag("budget")
 @json_flag
-def command(
+def doctor_command(
     agents: tuple[str, ...], listing: bool, markdown: bool, report: Path | None, as_json: bool, **how: Any
 ) -> None:
     """Check the set-up, and probe what each agent can do.
@@ -113,3 +114,29 @@ def _show(checkup: "Checkup") -> None:
         terminal.next_step("evolver evolve --proposer NAME")
     else:
         terminal.next_step("`evolver doctor --live --agent NAME` tries your login, in five short paid runs.")
+
+
+@subcommand("install", "install --project")
+@click.option("--project", is_flag=True, help="For the project in this folder alone, in ./.claude/.")
+@click.option("--uninstall", is_flag=True, help="Remove them.")
+@json_flag
+def install_command(project: bool, uninstall: bool, as_json: bool) -> None:
+    """Copy the slash commands and the proposer agent to where Claude Code finds them."""
+    from evolver.integrations import plugin
+
+    folder = plugin.claude_folder(os.environ, Path.cwd() if project else None)
+    files = plugin.uninstall(folder, _say_kept) if uninstall else plugin.install(folder, _say_kept)
+    if as_json:
+        paths = [str(file) for file in files]
+        terminal.print_json({"folder": str(folder), "removed" if uninstall else "installed": paths})
+        return
+    for file in files:
+        terminal.say(f"{'Removed' if uninstall else 'Installed'} {file}")
+    if not files:
+        terminal.say(f"Nothing of evolver's is installed in {folder}.")
+    if not uninstall:
+        terminal.next_step("start Claude Code in your project, and type /harness-evolve-init")
+
+
+def _say_kept(file: Path) -> None:
+    terminal.warn(f"{file.stem} was not as evolver writes it, so it is kept as {file}.")

@@ -1,15 +1,14 @@
 """`evolver evolve`."""
 
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
-import click
-from cloup import option, option_group
+from cloup import option
 
 from evolver.cli import summary, terminal
-from evolver.cli.flags import given, run_flags, saving_flags, subcommand
+from evolver.cli.flags import flag, flag_group, given, run_flags, saving_flags, subcommand
 from evolver.cli.progress import show_progress
-from evolver.config import Effort
 from evolver.reports.status import Status
+from evolver.settings.options import ProposerOptions
 from evolver.wording import counted, dollars
 
 if TYPE_CHECKING:
@@ -25,57 +24,19 @@ _STOPS = {
 
 
 @subcommand("evolve", "evolve --iterations 5 --budget 10", "evolve --minimize cost --allow-model gpt-4o-mini")
-@option_group(
+@flag_group(
     "The search",
-    option(
-        "--iterations",
-        type=click.IntRange(0),
-        metavar="N",
-        help="How many more. Default: 10, or what is left.",
-    ),
-    option(
-        "--hint", "hints", multiple=True, metavar="TEXT", help="Advice or a prohibition for the proposer."
-    ),
+    "iterations",
+    "hints",
     option("--dry-run", is_flag=True, help="Forecast task runs, dollars and time, and spend nothing."),
-    option("--target", type=float, metavar="SCORE", help="Stop once the best version reaches it."),
-    option(
-        "--stagnation",
-        type=click.IntRange(0),
-        metavar="N",
-        help="Stop after N iterations without a gain. Default: 8.",
-    ),
-    option(
-        "--candidates-per-iter",
-        type=click.IntRange(1, 256),
-        metavar="N",
-        help="Candidates per iteration. Default: 1, and 8 for the tuner.",
-    ),
-    option(
-        "--max-task-runs", type=click.IntRange(0), metavar="N", help="An exact cap on this command's runs."
-    ),
-    option("--certify/--no-certify", default=None, help="End with the certificate. On by default."),
-    option("--seed", type=click.IntRange(0), metavar="N", help="For the races and the tuner."),
+    "target",
+    "stagnation",
+    "candidates_per_iter",
+    "max_task_runs",
+    "certify",
+    flag("seed", help="For the races and the tuner."),
 )
-@option_group(
-    "The proposer",
-    option("--proposer", metavar="NAME", help="auto, claude-code, codex, gemini-cli, api, command or tuner."),
-    option("--proposer-model", metavar="M", help="The agent's own model."),
-    option("--proposer-command", metavar="CMD", help="The program of the command proposer."),
-    option(
-        "--effort",
-        type=click.Choice(get_args(Effort)),
-        help="flat adds a reviewer, and full a diagnoser too.",
-    ),
-    option(
-        "--try-runs",
-        type=click.IntRange(0),
-        metavar="N",
-        help="Task runs for one proposer's `evolver try`. 0 turns it off.",
-    ),
-    option(
-        "--max-repair-rounds", type=click.IntRange(0), metavar="N", help="For a broken candidate. Default: 2."
-    ),
-)
+@flag_group("The proposer", ProposerOptions, "effort", "try_runs")
 @saving_flags
 @run_flags
 def command(dry_run: bool, progress: str, as_json: bool, **options: Any) -> None:

@@ -1,24 +1,28 @@
 """`evolver init`."""
 
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from cloup import option, option_group
+from cloup import option
 
 from evolver.cli import summary, terminal
-from evolver.cli.flags import given, run_flags, subcommand
-from evolver.cli.hosts import asking_for_hosts
-from evolver.cli.progress import show_progress
-from evolver.cli.project_flags import (
-    check_flag,
-    guard_flag,
+from evolver.cli.flags import (
+    flag,
+    flag_group,
+    given,
     harness_flags,
+    run_flags,
     scorer_flags,
     source_flags,
+    subcommand,
     task_flags,
 )
-from evolver.settings_file import read_settings
+from evolver.cli.progress import show_progress
+from evolver.errors import InputError
+from evolver.settings.file import read_settings
 from evolver.wording import counted, show_metrics, show_score
 
 if TYPE_CHECKING:
@@ -33,29 +37,27 @@ if TYPE_CHECKING:
     'init --goal "Route each ticket to a team" --tasks tickets.csv --scorer choice',
 )
 @source_flags
-@option_group(
+@flag_group(
     "The project",
-    option("--goal", metavar="TEXT", help="What the harness is for. With no --harness, one is drafted."),
+    "goal",
     option("--dry-run", is_flag=True, help="Show how the tasks are read. Run and write nothing."),
     option("--save", is_flag=True, help="Also write these settings to evolver.toml."),
-    check_flag,
-    guard_flag,
-    option("--split", metavar="45/15/40|none", help="Search, validation and test. Default: by the count."),
-    option("--seed", type=click.IntRange(0), metavar="N", help="For the splits, the races and the tuner."),
-    option("--force", is_flag=True, default=None, help="Move an existing project aside, and start again."),
+    "checks",
+    "guards",
+    "split",
+    "seed",
+    "force",
 )
 @task_flags
 @scorer_flags
 @harness_flags
-@option_group(
+@flag_group(
     "Drafting a harness",
-    option("--model", metavar="M", help="The model that the draft calls."),
-    option("--proposer", metavar="NAME", help="auto, claude-code, codex, gemini-cli, api or command."),
-    option("--proposer-command", metavar="CMD", help="The program of the command proposer."),
-    option("--proposer-model", metavar="M", help="The agent's own model."),
-    option(
-        "--max-repair-rounds", type=click.IntRange(0), metavar="N", help="For a broken draft. Default: 2."
-    ),
+    "model",
+    flag("proposer", help="auto, claude-code, codex, gemini-cli, api or command."),
+    "proposer_command",
+    "proposer_model",
+    "max_repair_rounds",
 )
 @run_flags
 def command(
@@ -81,7 +83,7 @@ def command(
         with terminal.resumable(), show_progress(progress) as on_event:
             return api.init(harness, dry_run=False, save=save, on_event=on_event, **chosen)
 
-    status = asking_for_hosts(run, given(options))
+    status = _asking_for_hosts(run, given(options))
     if as_json:
         terminal.print_json(status)
         return
@@ -114,3 +116,32 @@ def _show_preview(preview: "Preview") -> None:
     terminal.next_step(
         "nothing was run or written. Leave out --dry-run to start. --budget USD sets a hard cap."
     )
+
+
+def _asking_for_hosts(run: Callable[[dict[str, Any]], "Status"], options: Mapping[str, Any]) -> "Status":
+    """Calls `run` with the options, and again with the answers for as long as it stops for hosts."""
+    from evolver.sandbox.network.wanted import HostsWanted
+
+    options = dict(options)
+    while True:
+        try:
+            return run(options)
+        except HostsWanted as stop:
+            if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+                raise
+            terminal.say(stop.situation, err=True)
+            for wanted in stop.wanted:
+                answer = _ask(wanted.host)
+                if answer == "stop":
+                    raise InputError("Stopped, and nothing was sent.", stop.flags) from None
+                options[f"{answer}_hosts"] = [*options.get(f"{answer}_hosts", ()), wanted.host]
+
+
+def _ask(host: str) -> str:
+    question = f"{terminal.safe(host)}: allow it (y), run without it (n), or stop (q)?"
+    answers = {"y": "allow", "yes": "allow", "allow": "allow", "n": "block", "no": "block", "block": "block"}
+    try:
+        typed: str = click.prompt(question, default="q", err=True)
+    except click.Abort:
+        return "stop"
+    return answers.get(typed.strip().lower(), "stop")

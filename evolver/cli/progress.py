@@ -36,7 +36,7 @@ def show_progress(mode: str) -> Iterator[Listener]:
 
 
 def plain_lines() -> Listener:
-    """For a command that is too short for a bar."""
+    """Returns a listener that prints lines, for a command that is too short for a bar."""
     return _Display("default", None)
 
 

@@ -34,7 +34,7 @@ def next_step(text: str) -> None:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], colors: Sequence[str | None] = ()) -> None:
-    """Plain columns that are never cut, so that `grep` and `awk` can read them too."""
+    """Prints plain columns that are never cut, so that `grep` and `awk` can read them too."""
     cells = [[" ".join(safe(cell).split("\n")) for cell in row] for row in (head, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for index, row in enumerate(cells):

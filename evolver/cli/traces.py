@@ -141,7 +141,7 @@ def _line(label: str, value: Any) -> None:
 
 
 def _new_feedback(trace: "TaskTrace") -> dict[str, Any]:
-    """Without what only repeats the answer or the output."""
+    """Returns the feedback without what only repeats the answer or the output."""
     return {name: value for name, value in trace.feedback.items() if not _repeats(value, trace)}
 
 
@@ -150,7 +150,7 @@ def _repeats(value: Any, trace: "TaskTrace") -> bool:
 
 
 def _as_yaml(value: Any) -> str:
-    """A prompt keeps its line breaks."""
+    """Returns a value as YAML, in which a prompt keeps its line breaks."""
     import yaml
 
     class Dumper(yaml.SafeDumper):

@@ -5,9 +5,15 @@ from typing import TYPE_CHECKING, Any
 from cloup import option, option_group
 
 from evolver.cli import summary, terminal
-from evolver.cli.flags import given, run_flags, subcommand
+from evolver.cli.flags import (
+    given,
+    run_flags,
+    scorer_flags,
+    source_flags,
+    subcommand,
+    task_flags,
+)
 from evolver.cli.progress import show_progress
-from evolver.cli.project_flags import scorer_flags, source_flags, task_flags
 from evolver.wording import show_reason, show_update, show_verdict
 
 if TYPE_CHECKING:

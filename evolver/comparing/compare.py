@@ -14,7 +14,6 @@ from evolver.errors import InputError, OutsideError
 from evolver.evaluation.evaluator import ScorerFault
 from evolver.evaluation.experiment import Experiment, PairKey
 from evolver.evaluation.totals import Totals
-from evolver.options import RunOptions, rebased, to_settings
 from evolver.project import Project, start_project
 from evolver.reports.comparison import is_comment, write_comparison
 from evolver.reports.flips import flips_between
@@ -23,7 +22,9 @@ from evolver.sandbox.network.wanted import HostsWanted, WantedHost
 from evolver.sandbox.scratch import scratch_folder
 from evolver.search.building import drop_leftovers
 from evolver.search.checking import require_metrics
-from evolver.settings_file import read_settings
+from evolver.settings.file import read_settings
+from evolver.settings.layers import rebased
+from evolver.settings.options import RunOptions, to_settings
 from evolver.types.comparison import Comparison
 from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE

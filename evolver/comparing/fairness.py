@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evolver.comparing.sides import Revision
 from evolver.initialising.inputs import InitInputs
-from evolver.settings_file import NAME
+from evolver.settings.file import NAME
 from evolver.vcs.revisions import CommitHistory
 from evolver.wording import counted, listed
 from evolver.workspace.folder import Workspace

@@ -15,8 +15,9 @@ from evolver.initialising.inputs import InitInputs, read_inputs
 from evolver.initialising.layout import lay_out_inputs
 from evolver.initialising.tasks import split_sizes
 from evolver.intake.harness import HarnessSource
-from evolver.options import InitOptions, overlaid
-from evolver.settings_file import NAME, read_settings
+from evolver.settings.file import NAME, read_settings
+from evolver.settings.layers import overlaid
+from evolver.settings.options import InitOptions
 from evolver.tasks.split_record import NAME as SPLIT_RECORD
 from evolver.tasks.split_record import SplitRecord
 from evolver.types.events import Event, Listener, tell

@@ -12,7 +12,7 @@ from evolver.initialising.sources import read_harness
 from evolver.intake.file_filter import FileFilter
 from evolver.intake.harness import HarnessSource
 from evolver.intake.imports import import_root, needed_files
-from evolver.options import InitOptions
+from evolver.settings.options import InitOptions
 from evolver.vcs.revisions import CommitHistory, Export
 
 WORKING_TREE = "the working tree"

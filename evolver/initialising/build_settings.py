@@ -11,7 +11,7 @@ from evolver.errors import InputError
 from evolver.intake.file_filter import FileFilter
 from evolver.intake.harness import HarnessSource
 from evolver.intake.imports import needed_files
-from evolver.options import InitOptions
+from evolver.settings.options import InitOptions
 from evolver.workspace.folder import Workspace
 
 _REQUIREMENTS = ("requirements.txt", "pyproject.toml")
@@ -34,7 +34,7 @@ def check_build_flags(harness: HarnessSource, options: InitOptions) -> None:
 def with_build_files(
     harness: HarnessSource, path: Path, options: InitOptions, leave_out: Sequence[Path]
 ) -> HarnessSource:
-    """A harness of one file does not import its index script, or its requirements."""
+    """Adds the build's scripts and the requirements to a harness of one file, which does not import them."""
     if not path.is_file():
         return harness
     words = re.findall(r"[\w./-]+", options.get("build", ""))
@@ -53,7 +53,10 @@ def with_build_files(
 
 
 def writable_settings(draft: Workspace, harness: HarnessSource, options: InitOptions) -> list[str]:
-    """One in a `--read` path starts at the project, or is a full path. Others start at the harness."""
+    """Returns the writable paths as they are stored.
+
+    One in a `--read` path starts at the project, or is a full path. Others start at the harness.
+    """
     read = [Path(os.path.abspath(path)) for path in options.get("read", ())]
     settings = []
     for typed in map(Path, options.get("writable", ())):
@@ -81,7 +84,7 @@ def writable_settings(draft: Workspace, harness: HarnessSource, options: InitOpt
 
 
 def _require_source(name: str, harness: HarnessSource, options: InitOptions) -> None:
-    """A store that git ignores is no part of the harness, so its tasks would open an empty one."""
+    """Refuses a store that is no part of the harness, since its tasks would open an empty one."""
     taken = name == "." or any(f"{file}/".startswith(f"{name}/") for file in harness.files)
     path = harness.root / name
     holds_something = path.is_file() or (path.is_dir() and any(path.iterdir()))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from evolver.errors import InputError
 from evolver.intake.leaks import find_leaks
-from evolver.options import InitOptions
 from evolver.scoring.table import scorer_named
+from evolver.settings.options import InitOptions
 from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.giveaways import ids_give_answers, metadata_giving_answers
 from evolver.types.attachments import map_texts

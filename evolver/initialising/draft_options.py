@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.flag_text import to_flags
 from evolver.intake.harness import HarnessSource
-from evolver.options import InitOptions
+from evolver.settings.options import InitOptions, to_flags
 
 DRAFT = "harness.py"
 _NEED_A_HARNESS = ("suite", "command", "harness_config", "build", "writable", "include", "exclude")

@@ -4,25 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.settings_file import NAME as SETTINGS
+from evolver.settings.file import NAME as SETTINGS
 from evolver.tasks.split_record import NAME as SPLIT_RECORD
 from evolver.tasks.split_record import SplitRecord
 from evolver.types.events import Listener, ignore, tell
 from evolver.types.tasks import Task
 from evolver.vcs.git import ignored_paths
-from evolver.workspace.files import FOLDER, encode, read_log, reading, replacing, write_atomic
+from evolver.workspace.files import encode, read_log, reading, replacing, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Looks
+from evolver.workspace.upgrade import replaced_folders
 
 
 def read_earlier_tasks(earlier: Workspace, on_event: Listener) -> list[Task]:
     """Returns the tasks of the folder that is being replaced, and of all before it."""
     files = [earlier.tasks_file, earlier_tasks_file(earlier)]
-    # Release 1.0 kept no such file, but it moved the old folders aside.
     if not earlier_tasks_file(earlier).exists():
-        for path in sorted(earlier.project.glob(f"{FOLDER}.old-*")):
-            if path.is_dir():
-                files += [Workspace(path).tasks_file, earlier_tasks_file(Workspace(path))]
+        for path in replaced_folders(earlier.project):
+            files += [Workspace(path).tasks_file, earlier_tasks_file(Workspace(path))]
     tasks: list[Task] = []
     for file in dict.fromkeys(files):
         try:

@@ -26,9 +26,9 @@ from evolver.initialising.judge_check import check_judge
 from evolver.initialising.layout import keep_calls, lay_out_project
 from evolver.initialising.noise import check_noise
 from evolver.initialising.preview import describe_run
-from evolver.initialising.saved_settings import save_settings, text_to_save
-from evolver.options import InitOptions
+from evolver.initialising.settings import save_settings, text_to_save
 from evolver.project import Project, start_project
+from evolver.settings.options import InitOptions
 from evolver.types.events import Listener, tell
 from evolver.workspace.files import FOLDER, remove
 from evolver.workspace.folder import UNFINISHED, NewerFormat, Workspace
@@ -46,7 +46,7 @@ def initialise(
         seen = read_earlier_tasks(earlier, on_event) if earlier else []
         looks = looks_so_far(earlier, on_event)
         inputs = read_with_caveats(draft, harness, with_model_allowed(options), seen, on_event, is_new=True)
-        to_save = text_to_save(draft, inputs) if save else None
+        to_save = text_to_save(draft, inputs.origin) if save else None
         with locked(draft, "init"), _removed_if_refused(draft):
             lay_out_project(draft, inputs, earlier)
             write_earlier_tasks(draft, seen, inputs.tasks)

@@ -1,24 +1,20 @@
 """Turns the user's files and flags into a project's inputs, before anything is written or run."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from evolver.checks.guards import guard_settings
-from evolver.config import NEW_PROJECT, Config, Route, parse_config
-from evolver.initialising.build_settings import writable_settings
+from evolver.config import Config, parse_config
 from evolver.initialising.doubts import check_fields, check_files, check_task_files
 from evolver.initialising.exposed import find_exposed
-from evolver.initialising.origin import lasting_options, origin_of
-from evolver.initialising.sources import HarnessFinder, Sources, read_harness, read_sources
+from evolver.initialising.origin import origin_of
+from evolver.initialising.settings import found_settings
+from evolver.initialising.sources import HarnessFinder, read_harness, read_sources
 from evolver.initialising.tasks import split_sizes, tell_splits
 from evolver.intake.harness import HarnessSource
-from evolver.intake.stack import detect_stack
-from evolver.options import InitOptions, to_settings
 from evolver.proposers.tuner.search_space import space_warnings
-from evolver.scoring.table import SUITE, asks_judge, check_tasks
+from evolver.scoring.table import check_tasks
+from evolver.settings.options import InitOptions, lasting_options, to_settings
 from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.near_duplicates import split_caveats
 from evolver.types.events import Listener, tell
@@ -56,7 +52,7 @@ def read_with_caveats(
     *,
     is_new: bool = False,
 ) -> InitInputs:
-    """`read_inputs`, with the doubts that concern a search. `is_new` is for a project that `init` makes."""
+    """Reads the inputs, with the caveats that concern a search. `is_new` is for `init`'s project."""
     inputs = read_inputs(draft, harness, options, seen, on_event, find_harness)
     if is_new:
         inputs = _with_exposed_tasks_open(inputs, Path(options.get("tasks", "")).resolve(), on_event)
@@ -96,13 +92,16 @@ def read_inputs(
     on_event: Listener,
     find_harness: HarnessFinder = read_harness,
 ) -> InitInputs:
-    """`seen` are the tasks of all earlier projects in this place. With no `harness`, one will be drafted."""
+    """Reads the user's files and options. With no `harness`, one will be drafted.
+
+    `seen` are the tasks of all earlier projects in this place.
+    """
     sources = read_sources(draft.project, harness, options, seen, on_event, find_harness)
-    found = _found_settings(draft, sources, options)
-    stored = parse_config("In the options", NEW_PROJECT, to_settings(lasting_options(options)), found)
+    found = found_settings(draft, sources, options)
+    stored = parse_config("In the options", to_settings(lasting_options(options)), found)
     check_tasks(stored, sources.tasks)
     return InitInputs(
-        config=parse_config("In the options", NEW_PROJECT, to_settings(options), found),
+        config=parse_config("In the options", to_settings(options), found),
         stored_config=stored,
         origin=origin_of(draft, harness, options, sources, stored),
         harness=sources.harness,
@@ -110,45 +109,3 @@ def read_inputs(
         tasks=sources.tasks,
         task_files=sources.task_files,
     )
-
-
-def _found_settings(draft: Workspace, sources: Sources, options: InitOptions) -> dict[str, Any]:
-    """Those that follow from the user's files, nested like `config.json`."""
-    harness = sources.harness
-    running: dict[str, Any] = {
-        "command": harness.command,
-        "entry": harness.entry,
-        "function": harness.function,
-        "read": [draft.from_user_path(Path(path)) for path in options.get("read", ())],
-        "writable": writable_settings(draft, harness, options),
-    }
-    if "suite" in options and "timeout" not in options:
-        running["timeout_per_task_sec"] = 600
-    if sources.scorer:
-        scoring = {"command": sources.scorer.command}
-    else:
-        scoring = {"scorer": options.get("scorer", SUITE)}
-    if sources.rubric is not None:
-        scoring["rubric"] = sources.rubric
-    words = shlex.split(harness.command)
-    python = words[0] if words and "python" in Path(words[0]).name else "python3"
-    own = [name for name, path in harness.files.items() if path == harness.root / name]
-    return {
-        "harness": running,
-        "eval": scoring,
-        "stack": {"detected": detect_stack(harness.root, own, python)},
-        "roles": {"judge": _judge(options, sources).model_dump()},
-        "checks": guard_settings(options.get("guards", ()), options.get("checks", {})),
-    }
-
-
-def _judge(options: InitOptions, sources: Sources) -> Route:
-    """Fixed now, so that no later flag changes the judge under the baseline's scores."""
-    if sources.suite:
-        return sources.suite.judge
-    if not asks_judge(options.get("scorer"), sources.tasks):
-        return Route()
-    from evolver.scoring.judge import default_judge
-
-    agent = options.get("judge") or default_judge(sources.environ)
-    return Route(agent=agent, model=options.get("judge_model"))

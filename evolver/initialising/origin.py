@@ -2,16 +2,15 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
 
 from evolver.conditions.read_paths import fingerprint
 from evolver.config import Config
-from evolver.flag_text import to_flags
 from evolver.initialising.draft_options import DRAFT
 from evolver.initialising.sources import Sources
 from evolver.initialising.tasks import split_sizes
-from evolver.options import CAPS, InitOptions, rebased
-from evolver.settings_file import lasting_settings, read_settings
+from evolver.settings.file import lasting_settings, read_settings
+from evolver.settings.layers import rebased
+from evolver.settings.options import InitOptions, to_stored
 from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import digest_of, digest_path
@@ -28,6 +27,7 @@ def origin_of(
     scorer_imports = _scorer_imports(sources)
     if sources.rubric_file:
         scorer_imports.append(sources.rubric_file)
+    given = {"harness": harness_path or draft.project / DRAFT, **options}
     return Origin(
         harness_root=draft.from_user_path(harness.root),
         harness_files={name: draft.from_user_path(path) for name, path in harness.files.items()},
@@ -37,21 +37,11 @@ def origin_of(
         env_files=tuple(map(draft.from_user_path, sources.env_files)),
         hidden=tuple(hidden),
         hidden_fingerprints={name: fingerprint(path, {}) for name, path in hidden.items()},
-        flags=_flags(draft.project, harness_path, options),
+        options=to_stored(rebased(given, Path(), draft.project)),
         splits=split_sizes(sources.tasks),
         fingerprint=_fingerprint(config, sources),
         settings=lasting_settings(read_settings(draft.project)),
     )
-
-
-def lasting_options(options: InitOptions) -> dict[str, Any]:
-    """Without those that hold for one command."""
-    return {name: value for name, value in options.items() if name not in (*CAPS, "force")}
-
-
-def _flags(project: Path, harness_path: Path | None, options: InitOptions) -> tuple[str, ...]:
-    given = {"harness": harness_path or project / DRAFT, **lasting_options(options)}
-    return tuple(to_flags(rebased(given, Path(), project)))
 
 
 def _scorer_imports(sources: Sources) -> list[Path]:

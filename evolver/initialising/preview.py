@@ -13,11 +13,11 @@ from evolver.initialising.draft_options import check_harness_options, with_model
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import read_with_caveats
 from evolver.initialising.judge_check import MAX_GRADED
-from evolver.options import InitOptions
 from evolver.proposers.drafter import choose_drafter
 from evolver.runtime.environment import read_environment
 from evolver.scoring.table import scorer_named
 from evolver.search.checking import require_metrics
+from evolver.settings.options import InitOptions
 from evolver.types.base import Frozen, Json
 from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE

@@ -12,9 +12,9 @@ from evolver.initialising.doubts import require_task_file
 from evolver.initialising.draft_options import future_harness
 from evolver.initialising.tasks import load_tasks
 from evolver.intake.harness import HarnessSource, gather_harness
-from evolver.options import SCORER_SOURCES, TASK_SOURCES, InitOptions
 from evolver.runtime.environment import find_env_files, read_environment
 from evolver.scoring.table import SCORERS, scorer_named
+from evolver.settings.options import SCORER_SOURCES, TASK_SOURCES, InitOptions
 from evolver.tasks.attachments import TaskFileSources
 from evolver.tasks.encoding import decode, is_utf8
 from evolver.tasks.reader import find_tasks

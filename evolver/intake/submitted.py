@@ -1,7 +1,6 @@
 """Decides which files of a submitted folder become a version: those that `init` would take."""
 
 from collections.abc import Collection, Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from evolver.errors import InputError
@@ -24,13 +23,14 @@ def gather_submission(
     if root == workspace.project.resolve() and root in own_root.parents and own_root.is_dir():
         root = own_root
     is_own = root == own_root and origin.harness_root is not None
-    include = _values("--include", origin.flags)
-    file_filter = FileFilter(root, leave_out, _values("--exclude", origin.flags))
+    include = origin.options.get("include", ())
+    file_filter = FileFilter(root, leave_out, origin.options.get("exclude", ()))
     config = _named_config(workspace, own_root, root)
     try:
         files = {file_filter.name(path): path for path in file_filter.walk(root)}
         wanted = {"config.json", *parent_files, *filter(globs(include, "--include").match_file, files)}
-        if not _was_one_file(origin.flags, entry):
+        was_one_file = entry and Path(origin.options.get("harness", "")).name == Path(entry).name
+        if not was_one_file:
             if include:
                 file_filter.keep_only(wanted, files, "not in --include")
         elif is_own and (root / entry).is_file():
@@ -44,14 +44,6 @@ def gather_submission(
         files["config.json"] = config
     check_size(files, advice="Move {0} out of the folder, or list it in .gitignore.")
     return files, file_filter.notes()
-
-
-def _values(flag: str, flags: Sequence[str]) -> list[str]:
-    return [value for name, value in pairwise(flags) if name == flag]
-
-
-def _was_one_file(flags: Sequence[str], entry: str) -> bool:
-    return any(Path(path).name == Path(entry).name for path in _values("--harness", flags) if entry)
 
 
 def _named_config(workspace: Workspace, own_root: Path, root: Path) -> Path | None:

@@ -152,15 +152,12 @@ class Contents:
         fixed, broken = self.count("fixed"), self.count("broken")
         return f"Of {tasks}, {self.best.version} fixed {fixed:,} and broke {broken:,}."
 
-    def rival(self, row: Version) -> str:
-        return rival_of(self.history, row).version
-
     def result(self, row: Version) -> str:
         """Of a step on the way to the best. It changed its parent, and may have raced another version."""
-        if row.delta and row.parent != self.rival(row):
-            return f"{row.delta.mean:+.3f} against {row.parent}. It raced {self.rival(row)}: {row.reason}"
+        if row.delta and row.parent != row.rival:
+            return f"{row.delta.mean:+.3f} against {row.parent}. It raced {row.rival}: {row.reason}"
         if row.gain:
-            return f"{row.gain.mean:+.3f} against {self.rival(row)}: {row.reason}"
+            return f"{row.gain.mean:+.3f} against {row.rival}: {row.reason}"
         return row.reason
 
     def count(self, kind: str) -> int:
@@ -173,13 +170,6 @@ class Contents:
         loss = f"a loss of at most {show_margin(tested.margin)}" if tested.margin else "no loss"
         saving = show_claimed_saving(tested.saving.mean, tested.objective, self.best.against)
         return f"{version} has {saving}, for {loss}"
-
-
-def rival_of(history: Sequence[Version], row: Version) -> Version:
-    """The best of its time, which need not be its parent. Release 1.0 did not name it."""
-    if row.rival:
-        return state.find(history, row.rival)
-    return state.best(history[: history.index(row)])
 
 
 def gather(workspace: Workspace, *, reveal: bool) -> Contents:

@@ -12,7 +12,7 @@ from evolver import state
 from evolver.evaluation.aggregation import stored_samples
 from evolver.evaluation.weights import task_weights
 from evolver.reports.charts import Branch, ChartAxis, frontier_chart, lineage_tree, losers_above, score_chart
-from evolver.reports.contents import Contents, FileDiff, rival_of
+from evolver.reports.contents import Contents, FileDiff
 from evolver.reports.page import render_page
 from evolver.selection.intervals import mean_interval
 from evolver.types.history import Delta, Version
@@ -141,7 +141,7 @@ def _intervals(workspace: Workspace, history: Sequence[Version]) -> dict[str, De
             continue
         values = samples(row.version)
         if row.is_partial and row.gain:
-            rival = rival_of(history, row)
+            rival = state.find(history, row.rival)
             seen = [row.combined_score, *values, *samples(rival.version)]
             found[row.version] = _shifted(row.gain, rival.combined_score or 0.0, min(seen), max(seen))
         else:

@@ -9,8 +9,7 @@ from pathlib import Path
 from evolver import state
 from evolver.conditions.read_paths import fingerprint
 from evolver.errors import InputError
-from evolver.flag_text import from_flags
-from evolver.settings_file import NAME, waiting_settings
+from evolver.settings.file import NAME, waiting_settings
 from evolver.types.history import BASELINE, Version
 from evolver.wording import listed
 from evolver.workspace.folder import Workspace
@@ -72,7 +71,7 @@ def _differs(own: Path, copy: Path) -> bool:
 
 def _new_harness_files(workspace: Workspace, history: Sequence[Version]) -> list[str]:
     """Returns the files that were added to a harness that is a whole folder."""
-    origin, options = workspace.origin, from_flags(workspace.origin.flags)
+    origin, options = workspace.origin, workspace.origin.options
     root = workspace.to_user_path(options.get("harness", os.devnull)).resolve()
     if not root.is_dir() or "include" in options:
         return []

@@ -5,9 +5,8 @@ from typing import Any
 
 from evolver import state
 from evolver.config import EvolutionConfig
-from evolver.flag_text import to_flags
-from evolver.options import CAPS
 from evolver.reporter import Reporter
+from evolver.settings.options import CAPS, to_flags
 from evolver.state import History
 from evolver.types.history import StopReason
 from evolver.workspace.folder import Workspace

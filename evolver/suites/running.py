@@ -13,10 +13,10 @@ from typing import Unpack
 from evolver.backends.account import outside_refusal
 from evolver.errors import EvolverError, InputError
 from evolver.gateway.refusals import refusal_error
-from evolver.options import Place
 from evolver.parallel import as_finished
 from evolver.runtime.services import Services
 from evolver.secrets import MASKED, Mask
+from evolver.settings.options import Place
 from evolver.suites import files
 from evolver.suites.agent.options import AGENTS_AT_ONCE
 from evolver.suites.agent.scenario import (

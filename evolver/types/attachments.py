@@ -14,18 +14,18 @@ _STORED = re.compile(r"(files/[0-9a-f]{16})/[^/]+")
 
 
 def stored_path(digest: str, name: str) -> str:
-    """What a task holds in place of the user's path."""
+    """Returns what a task holds in place of the user's path."""
     return f"files/{digest[:16]}/{name}"
 
 
 def without_file_name(text: str) -> str:
-    """Equal for the stored paths of identical files. Any other text stays as it is."""
+    """Returns a text that is equal for the stored paths of identical files. Any other stays as it is."""
     found = _STORED.fullmatch(text)
     return found[1] if found else text
 
 
 def blob_name(digest: str, *, executable: bool) -> str:
-    """Of a file in the store. Its own name could tell a proposer about a held-out task."""
+    """Returns a file's name in the store. Its own name could tell a proposer about a held-out task."""
     return digest + _EXECUTABLE * executable
 
 
@@ -49,7 +49,7 @@ class Attachments:
 
     @classmethod
     def named_in(cls, value: Json, files: Mapping[str, str], store: Path) -> "Attachments | None":
-        """Those of a task's `files` that this part of it names. A harness never gets an answer's file."""
+        """Returns the files that this part of a task names. A harness never gets an answer's file."""
         if not files:
             return None
         texts: set[str] = set()
@@ -58,5 +58,5 @@ class Attachments:
 
 
 def _top_of(path: str) -> str:
-    """The stored path of the folder that a task names, for a file in it."""
+    """Returns the stored path of the folder that a task names, for a file in it."""
     return "/".join(path.split("/")[:3])

@@ -32,7 +32,7 @@ Listener: TypeAlias = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener of a caller that wants no events."""
+    """Drops an event, for a caller that wants none."""
 
 
 def tell(listener: Listener, notes: Iterable[str], warnings: Iterable[str] = ()) -> None:

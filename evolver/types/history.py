@@ -121,7 +121,7 @@ class Version(Frozen):
     gain: Delta | None = None
     """Against its rival."""
     rival: str | None = None
-    """The version that was the best when it raced. Release 1.0 did not name it."""
+    """The version that was the best when it raced."""
     search_won: int | None = None
     search_lost: int | None = None
     """Search tasks, against its rival."""

@@ -11,7 +11,7 @@ _RESERVED = {"stdout.log", "stderr.log", "timing.json", "trajectory.json"}
 
 
 def file_names(tasks: Iterable[Task]) -> dict[str, str]:
-    """A name for each id that is its own even where the file system ignores case."""
+    """Returns a name for each id that is its own even where the file system ignores case."""
     names: dict[str, str] = {}
     taken = set(_RESERVED)
     for task in tasks:

@@ -1,6 +1,6 @@
 """Works out what the user has changed. It writes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,19 +8,15 @@ from typing import Any
 from evolver import state
 from evolver.config import Config
 from evolver.errors import InputError
-from evolver.flag_text import as_typed, flag_of
-from evolver.initialising.doubts import check_fields
-from evolver.initialising.drafting import DRAFT_CAVEAT
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import InitInputs
-from evolver.options import overlaid
-from evolver.settings_file import NAME, read_settings
-from evolver.tasks.near_duplicates import split_caveats
-from evolver.types.events import Listener, ignore, tell
+from evolver.settings.layers import overlaid
+from evolver.settings.options import flag_of
+from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE, TaskCounts, Update
 from evolver.types.tasks import Task
-from evolver.updating.rereading import read_again
-from evolver.updating.settings import changed_options, kept_config, present_options
+from evolver.updating.rereading import caveats_after, read_again
+from evolver.updating.settings import changed_options, kept_config, present_options, settings_warnings
 from evolver.updating.tasks import TaskChanges, compare_tasks
 from evolver.workspace.files import walk
 from evolver.workspace.folder import Workspace
@@ -44,18 +40,18 @@ class Changes:
 
 
 def find_changes(workspace: Workspace, flags: Mapping[str, Any], on_event: Listener) -> Changes:
-    """The paths in `flags` start at the project."""
+    """Compares the user's files and options with the project's. Paths in `flags` start at the project."""
     options = overlaid(present_options(workspace), flags)
     if "harness" not in options:
         raise InputError(
-            "A folder from harness-evolver 0.1 does not say where your own files are.",
+            "This folder does not say where your own files are.",
             "Name them once: evolver update --harness FILE --eval FILE --tasks PATH",
         )
     earlier_tasks = read_earlier_tasks(workspace, on_event)
     inputs = read_again(workspace, options, earlier_tasks, on_event)
     changed = changed_options(workspace, inputs)
     config = kept_config(workspace, inputs, changed)
-    tell(on_event, [], _about_settings(workspace, flags, changed))
+    tell(on_event, [], settings_warnings(workspace, flags, changed))
     tasks = compare_tasks(workspace.all_tasks, inputs.tasks)
     history = state.History(workspace)
     digest = digest_of(inputs.harness.files)
@@ -73,23 +69,6 @@ def find_changes(workspace: Workspace, flags: Mapping[str, Any], on_event: Liste
     origin = _origin(workspace, inputs.origin, update, tasks)
     inputs = replace(inputs, config=config, stored_config=config, origin=origin)
     return Changes(update, inputs, tasks, earlier_tasks, carried)
-
-
-def _about_settings(workspace: Workspace, flags: Mapping[str, Any], changed: Sequence[str]) -> list[str]:
-    warnings = []
-    saved = read_settings(workspace.project)
-    effective = overlaid(saved, flags)
-    if stale := [
-        flag_of(name) for name, value in saved.items() if not _is_same(name, effective.get(name), value)
-    ]:
-        warnings.append(f"{NAME} still has the old {' and '.join(stale)}. Change it there too, for CI.")
-    if "split" in changed:
-        warnings.append("The new split holds for new tasks. Those that the project has had keep theirs.")
-    return warnings
-
-
-def _is_same(name: str, one: Any, other: Any) -> bool:
-    return one is not None and bool(as_typed(name, one) == as_typed(name, other))
 
 
 def _scorer_changed(workspace: Workspace, inputs: InitInputs, config: Config) -> bool:
@@ -113,17 +92,10 @@ def _origin(workspace: Workspace, found: Origin, update: Update, tasks: TaskChan
         scorer=old.revisions.scorer + update.scorer_changed,
         harness=old.revisions.harness + update.harness_changed,
     )
-    # What a proposer could once read stays a doubt. What lies in the tasks themselves can be mended.
-    mendable = [*split_caveats(workspace.all_tasks), *check_fields(workspace.all_tasks, ignore)]
-    if not state.candidates(workspace.history()):
-        mendable = [caveat for caveat in old.caveats if caveat != DRAFT_CAVEAT]
-    if update.harness_changed:
-        mendable.append(DRAFT_CAVEAT)
-    caveats = [*(caveat for caveat in old.caveats if caveat not in mendable), *found.caveats]
     former = [path for path in old.answer_paths if path not in found.answer_paths]
     kept = {
         "hidden": (*found.hidden, *former),
-        "caveats": tuple(dict.fromkeys(caveats)),
+        "caveats": caveats_after(workspace, found, harness_changed=update.harness_changed),
         "draft": None if update.harness_changed else old.draft,
         "updates": old.updates,
         "revisions": revisions,

@@ -1,22 +1,56 @@
 """Makes the staged tasks, scorer, baseline and best version the project's own, in one swap."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from evolver.builds.store import prune
 from evolver.conditions.changes import changes_between
+from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import earlier_tasks_file
+from evolver.project import start_project
 from evolver.scoring.agreement import AGREEMENT_FILE
+from evolver.search.controls import BrokenWorld
 from evolver.state import History
 from evolver.types.base import now
+from evolver.types.events import Listener
 from evolver.updating.changes import Changes
+from evolver.updating.measuring import measure
 from evolver.updating.new_baseline import replace_baseline
+from evolver.updating.staging import stage
 from evolver.updating.swap_plan import SwapPlan
+from evolver.workspace.files import remove
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 from evolver.workspace.manifest import SCORER, TASKS, manifest_file
 from evolver.workspace.stored import Looks, Observed
 
 
-def graft(history: History, staged: Workspace, changes: Changes) -> None:
+def take_in(history: History, changes: Changes, settings: Mapping[str, Any], on_event: Listener) -> float:
+    """Measures the changes in a staged copy and swaps that in. Returns the dollars that it paid."""
+    waiting = history.workspace.pending()
+    if changes.update.harness_changed and waiting:
+        first = waiting[0].version
+        raise InputError(
+            f"{first} waits for its verdict, and was made from your earlier harness.",
+            f"`evolver evolve` goes on with it, and `evolver discard {first}` gives it up.",
+        )
+    staged = stage(history, changes)
+    try:
+        with start_project(staged, staged.config(settings), on_event) as project:
+            measure(project, changes)
+            spent = project.services.budget.spent().values()
+            needed = project.evaluator.preparer.needed()
+    except (InputError, BrokenWorld) as error:
+        remove(staged.root)
+        error.hint = f"{error.hint}\nThe project is as it was.".strip()
+        raise
+    _graft(history, staged, changes)
+    if not history.workspace.pending():  # else their verdicts see to it
+        prune(history.workspace, needed)
+    return sum(usage.paid_usd or 0.0 for usage in spent)
+
+
+def _graft(history: History, staged: Workspace, changes: Changes) -> None:
     workspace, plan = history.workspace, SwapPlan(history.workspace, staged)
     staged.file_store.mkdir(exist_ok=True)
     for path in (
@@ -44,7 +78,7 @@ def graft(history: History, staged: Workspace, changes: Changes) -> None:
 
 
 def _looks(workspace: Workspace, staged: Workspace) -> Looks:
-    """A check that has changed counts as not run."""
+    """Returns the looks, in which a check that has changed counts as not run."""
     looks, before, after = workspace.looks(), workspace.config().checks, staged.config().checks
     certificates = {}
     for version, certificate in looks.certificates.items():

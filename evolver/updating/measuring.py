@@ -2,7 +2,6 @@
 
 from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator, ScorerFault
-from evolver.flag_text import from_flags
 from evolver.initialising.baseline import require_working_scorer, score_baseline
 from evolver.initialising.judge_check import check_judge
 from evolver.initialising.noise import check_noise
@@ -32,7 +31,7 @@ def measure(staged: Project, changes: Changes) -> None:
     elif not staged.history.records:
         score_baseline(staged)
         check_noise(evaluator, report)
-    is_rated = "rating_field" in from_flags(changes.inputs.origin.flags)
+    is_rated = "rating_field" in changes.inputs.origin.options
     is_new = changes.update.scorer_changed or "rating-field" in changes.update.settings
     if is_rated and is_new and not (evaluator.workspace.private / AGREEMENT_FILE).exists():
         check_judge(evaluator, report)

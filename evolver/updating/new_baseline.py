@@ -1,25 +1,27 @@
 """Makes the user's edited harness the baseline, and the best version a candidate on top of it."""
 
+from pathlib import Path
 from typing import Any
 
 from evolver import state
+from evolver.applying.plan import MergeBases, UserPaths, plan_changes
+from evolver.applying.writes import UndoStack, obstacles, read_user_file, write_changes
 from evolver.state import History
 from evolver.types.base import now
 from evolver.types.history import BASELINE, SUBMITTED, Authorship, Objective, Version
 from evolver.updating.changes import Changes
-from evolver.updating.merging import merge_version
 from evolver.updating.swap_plan import SwapPlan
 from evolver.wording import clipped
 from evolver.workspace.files import remove, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 from evolver.workspace.manifest import manifest_file, renamed_manifest
-from evolver.workspace.programs import PROPOSAL, read_program
+from evolver.workspace.programs import PROPOSAL, lay_files, paths_of, read_program
 from evolver.workspace.stored import Candidate, Clash, Plan
 
 
 def replace_baseline(history: History, staged: Workspace, changes: Changes, plan: SwapPlan) -> Clash | None:
-    """The old one stays in the history under a number, and the new one follows the newest version."""
+    """Makes the user's harness the baseline, after the newest version. The old one gets a number."""
     workspace, new = history.workspace, History(staged).baseline
     old_name = f"{BASELINE}-{sum(row.verdict == 'baseline' for row in history.rows)}"
     _swap_files(workspace, staged, old_name, plan)
@@ -61,10 +63,10 @@ def _swap_files(workspace: Workspace, staged: Workspace, old_name: str, plan: Sw
 def _add_merge(
     history: History, staged: Workspace, version: str, iteration: int, plan: SwapPlan
 ) -> list[str]:
-    """As a waiting candidate, unless it adds nothing. Gives the files that clash."""
+    """Adds the merge as a waiting candidate, unless it adds nothing. Returns the files that clash."""
     workspace, harness = history.workspace, staged.version_dir(BASELINE)
     merged = plan.new_path(workspace.version_dir(version))
-    clashes = merge_version(history, history.best.version, harness, merged)
+    clashes = _merge_version(history, history.best.version, harness, merged)
     digest = read_program(merged).digest
     if digest == read_program(harness).digest:
         remove(merged)
@@ -93,9 +95,9 @@ def _proposal(history: History) -> str:
 
 
 def _objective(history: History, staged: Workspace) -> Objective | None:
-    """The merge races for a saving if that is all that the best version has over the user's harness."""
+    """Returns a saving to race for, if that is all that the best version has over the user's harness."""
     objective, harness, scratch = history.best.objective, staged.version_dir(BASELINE), staged.root / "start"
-    if objective is None or merge_version(history, objective.against, harness, scratch):
+    if objective is None or _merge_version(history, objective.against, harness, scratch):
         return None
     if read_program(scratch).digest != read_program(harness).digest:
         return None
@@ -109,3 +111,17 @@ def _renamed(row: Version, old_name: str) -> Version:
     if row.objective and row.objective.against == BASELINE:
         fields["objective"] = row.objective.model_copy(update={"against": old_name})
     return row.model_copy(update=fields)
+
+
+def _merge_version(history: History, version: str, harness: Path, merged: Path) -> list[str]:
+    """Merges a version's changes onto the user's harness, in `merged`, or returns the files that clash."""
+    workspace = history.workspace
+    lay_files(paths_of(read_program(harness)), merged)
+    line = [row.version for row in state.lineage(history.rows, version)]
+    written = UndoStack(workspace).versions_in_files
+    bases = MergeBases([version for version in written if version in line], line)
+    plan = plan_changes(workspace, bases, UserPaths(merged.resolve(), {}), read_user_file)
+    if clashes := plan.conflicts | obstacles(plan.files):
+        return sorted(clashes)
+    write_changes(plan.files)
+    return []

@@ -8,20 +8,23 @@ from typing import Any, cast
 
 from evolver import state
 from evolver.errors import InputError
+from evolver.initialising.doubts import check_fields
+from evolver.initialising.drafting import DRAFT_CAVEAT
 from evolver.initialising.exposed import A_FEW, exposed_tasks
 from evolver.initialising.inputs import InitInputs, read_with_caveats
 from evolver.initialising.sources import read_harness
 from evolver.intake.harness import HarnessSource
-from evolver.options import InitOptions
-from evolver.settings_file import NAME
-from evolver.tasks.near_duplicates import near_key
-from evolver.types.events import Event, Listener, tell
+from evolver.settings.file import NAME
+from evolver.settings.options import InitOptions
+from evolver.tasks.near_duplicates import near_key, split_caveats
+from evolver.types.events import Event, Listener, ignore, tell
 from evolver.types.history import BASELINE
 from evolver.types.tasks import Task
 from evolver.updating.tasks import newly_quoted, quoted_by_any
 from evolver.wording import counted
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import paths_of, read_program
+from evolver.workspace.stored import Origin
 
 
 def read_again(
@@ -50,6 +53,19 @@ def read_again(
     return inputs
 
 
+def caveats_after(workspace: Workspace, found: Origin, *, harness_changed: bool) -> tuple[str, ...]:
+    """Returns the caveats of the new reading, with those of the project that still hold."""
+    old = workspace.origin
+    # What a proposer could once read stays a doubt. What lies in the tasks themselves can be mended.
+    mendable = [*split_caveats(workspace.all_tasks), *check_fields(workspace.all_tasks, ignore)]
+    if not state.candidates(workspace.history()):
+        mendable = [caveat for caveat in old.caveats if caveat != DRAFT_CAVEAT]
+    if harness_changed:
+        mendable.append(DRAFT_CAVEAT)
+    caveats = [*(caveat for caveat in old.caveats if caveat not in mendable), *found.caveats]
+    return tuple(dict.fromkeys(caveats))
+
+
 def _require_sources(options: Mapping[str, Any]) -> None:
     for name in ("harness", "tasks", "eval", "suite"):
         if name in options and not Path(options[name]).exists():
@@ -60,7 +76,7 @@ def _require_sources(options: Mapping[str, Any]) -> None:
 
 
 def _exposed(workspace: Workspace, inputs: InitInputs) -> list[Task]:
-    """Held-out tasks that the user's harness newly quotes, and new ones that any version does."""
+    """Returns held-out tasks that the user's harness newly quotes, and new ones that any version does."""
     baseline = paths_of(read_program(workspace.version_dir(BASELINE)))
     held_out = {task.id for task in inputs.tasks if task.split != "search"}
     quoted = newly_quoted(inputs.tasks, inputs.harness.files, baseline)

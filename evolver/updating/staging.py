@@ -6,11 +6,16 @@ All running and scoring happens there, so a broken scorer or harness, the cap or
 import hashlib
 import shutil
 
+from evolver.conditions.certificates import changes_since
+from evolver.conditions.changes import only_scorer
+from evolver.evaluation.costs import judging_usd
 from evolver.initialising.earlier_tasks import write_earlier_tasks
 from evolver.initialising.layout import lay_out_inputs
-from evolver.scoring.table import scorer_named
+from evolver.scoring.table import asks_judge, scorer_named
 from evolver.state import History
+from evolver.types.calls import add_costs
 from evolver.types.history import BASELINE, Version
+from evolver.types.tasks import SEEN
 from evolver.updating.changes import Changes
 from evolver.workspace.files import encode, remove, write_atomic
 from evolver.workspace.folder import Workspace
@@ -23,7 +28,7 @@ from evolver.workspace.traces import trace_dir
 
 
 def stage(history: History, changes: Changes) -> Workspace:
-    """What an interrupted update of the same changes has done is kept."""
+    """Lays out the staged copy, or keeps that of an interrupted update of the same changes."""
     workspace, inputs = history.workspace, changes.inputs
     staged = Workspace(staging_folder(workspace), project=workspace.project, paid_for=workspace.paid_for)
     basis = [inputs.origin, inputs.config, workspace.observed(), *history.records]
@@ -52,7 +57,6 @@ def lasting_runs(history: History, version: str, changes: Changes) -> list[TaskR
         return []
 
     def has_output(run: TaskRun) -> bool:
-        """harness-evolver 0.1 kept none."""
         if run.error is not None or run.offset is not None:
             return True
         return (trace_dir(workspace, version, run.task, run.repeat) / "output.json").is_file()
@@ -62,7 +66,7 @@ def lasting_runs(history: History, version: str, changes: Changes) -> list[TaskR
 
 
 def keeps_scores(changes: Changes) -> bool:
-    """Only a judge's, which are paid for. Other scorers may look at all tasks' answers."""
+    """Tells whether scores stay: only a judge's, which are paid for. Others may rest on all answers."""
     return scorer_named(changes.inputs.config.eval.scorer).may_ask_judge and not changes.update.scorer_changed
 
 
@@ -109,3 +113,36 @@ def _carried_record(history: History, source: str, name: str, changes: Changes) 
         conditions = conditions.model_copy(update={"revisions": changes.inputs.origin.revisions})
     fields = {"row": row, "conditions": conditions, "reopened": "scores", "pooled": False}
     return record.model_copy(update={**fields, "noisy": history.baseline.noisy})
+
+
+def estimate(history: History, changes: Changes) -> tuple[int, float | None]:
+    """Returns the most task runs, and the dollars for those and the judge: None for an unknown price."""
+    inputs = changes.inputs
+    in_full = sum(inputs.origin.splits[split] for split in SEEN) * inputs.config.eval.repeats
+    versions = list(changes.carried.values()) or list(dict.fromkeys([BASELINE, history.best.version]))
+    task_runs, to_judge = 0, 0
+    costs: list[float | None] = []
+    for version in versions:
+        kept = _kept_runs(history, version, changes)
+        runs = max(0, in_full - len(kept))
+        task_runs += runs
+        to_judge += in_full
+        if keeps_scores(changes):
+            to_judge -= sum(run.task in changes.tasks.same_scores for run in kept)
+        if runs:
+            per_task = history.record_of(version).row.per_task
+            each = per_task.cost_usd if per_task else None
+            costs.append(None if each is None else runs * each)
+    if to_judge and asks_judge(inputs.config.eval.scorer, inputs.tasks):
+        each = judging_usd(history.workspace, history.rows)
+        costs.append(to_judge * each if each else None)
+    return task_runs, add_costs(costs)
+
+
+def _kept_runs(history: History, version: str, changes: Changes) -> list[TaskRun]:
+    workspace = history.workspace
+    if not changes.carried or workspace.config().harness != changes.inputs.config.harness:
+        return []
+    if not only_scorer(changes_since(history.record_of(version).conditions, workspace)):
+        return []
+    return lasting_runs(history, version, changes)

@@ -19,11 +19,11 @@ class SwapPlan:
         self._replacements: list[SwapStep] = []
 
     def take(self, path: Path, aside: Path | None = None) -> None:
-        """The staged counterpart of one of the project's paths, if it has one."""
+        """Plans to replace one of the project's paths by its staged counterpart, if it has one."""
         self._add(self._staged.root / self._name(path), path, aside)
 
     def new_path(self, path: Path, aside: Path | None = None) -> Path:
-        """For the caller to fill."""
+        """Returns a path for the caller to fill, which will replace `path`."""
         written = self._written / self._name(path)
         self._add(written, path, aside)
         return written

@@ -42,7 +42,7 @@ def compare_tasks(old: Sequence[Task], new: Sequence[Task]) -> TaskChanges:
 
 
 def _what_runs_rest_on(tasks: Sequence[Task]) -> dict[str, bytes]:
-    """The split and the file name say where a run's trace lies."""
+    """Returns what each task's runs rest on. The split and the file name say where a trace lies."""
     names = file_names(task for task in tasks if task.split == "search")
     return {
         task.id: encode([task.for_harness(), task.files, task.split, names.get(task.id)]) for task in tasks
@@ -50,7 +50,7 @@ def _what_runs_rest_on(tasks: Sequence[Task]) -> dict[str, bytes]:
 
 
 def newly_quoted(tasks: Sequence[Task], new: Mapping[str, Path], old: Mapping[str, Path]) -> set[str]:
-    """The ids of the tasks that the files `new` quote, and the files `old` do not."""
+    """Returns the ids of the tasks that the files `new` quote, and the files `old` do not."""
     changed = [path for name, path in new.items() if name not in old or sha256(path) != sha256(old[name])]
     return quoted_tasks(tasks, _text(changed), _text(list(old.values()))) if changed else set()
 

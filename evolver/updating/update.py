@@ -5,21 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from evolver import orchestrator, state
-from evolver.builds.store import prune
-from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import record_splits
-from evolver.options import RunOptions, hosts_of, rebased, to_settings
 from evolver.project import start_project
 from evolver.reports.status import Status, read_status
-from evolver.search.controls import BrokenWorld
+from evolver.settings.layers import hosts_of, rebased
+from evolver.settings.options import RunOptions, to_settings
 from evolver.state import History
 from evolver.types.events import Listener, tell
 from evolver.types.history import SUBMITTED, Update, Version
 from evolver.updating.changes import Changes, find_changes
-from evolver.updating.estimate import estimate
-from evolver.updating.grafting import graft
-from evolver.updating.measuring import measure
-from evolver.updating.staging import stage
+from evolver.updating.grafting import take_in
+from evolver.updating.staging import estimate
 from evolver.wording import counted, dollars, show_update
 from evolver.workspace.files import remove
 from evolver.workspace.folder import Workspace
@@ -63,7 +59,7 @@ def update_project(
             remove(staging_folder(workspace))
         else:
             tell(on_event, [show_update(changes.update), describe_cost(result)])
-            paid = _take_in(history, changes, run_options, on_event)
+            paid = take_in(history, changes, to_settings(run_options), on_event)
             if "budget" in run_options:
                 run_options["budget"] = max(0.0, run_options["budget"] - paid)
         workspace = Workspace(workspace.root)
@@ -84,33 +80,8 @@ def describe_cost(result: Updated) -> str:
     return f"That takes {runs}, and about {dollars(result.cost_usd)} if no call can be replayed."
 
 
-def _take_in(history: History, changes: Changes, run_options: Mapping[str, Any], on_event: Listener) -> float:
-    """Gives the dollars that it paid."""
-    waiting = history.workspace.pending()
-    if changes.update.harness_changed and waiting:
-        first = waiting[0].version
-        raise InputError(
-            f"{first} waits for its verdict, and was made from your earlier harness.",
-            f"`evolver evolve` goes on with it, and `evolver discard {first}` gives it up.",
-        )
-    staged = stage(history, changes)
-    try:
-        with start_project(staged, staged.config(to_settings(run_options)), on_event) as project:
-            measure(project, changes)
-            spent = project.services.budget.spent().values()
-            needed = project.evaluator.preparer.needed()
-    except (InputError, BrokenWorld) as error:
-        remove(staged.root)
-        error.hint = f"{error.hint}\nThe project is as it was.".strip()
-        raise
-    graft(history, staged, changes)
-    if not history.workspace.pending():  # else their verdicts see to it
-        prune(history.workspace, needed)
-    return sum(usage.paid_usd or 0.0 for usage in spent)
-
-
 def _race_merge(workspace: Workspace, run_options: Mapping[str, Any], on_event: Listener) -> Version | None:
-    """Also one that an interrupted update has left."""
+    """Races the merge that waits, also one that an interrupted update has left."""
     baseline = state.baseline(workspace.history())
 
     def is_merge(candidate: Candidate) -> bool:

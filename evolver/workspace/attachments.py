@@ -17,7 +17,7 @@ _QUOTABLE_BYTES = 20_000
 
 
 def store_files(workspace: Workspace, tasks: Sequence[Task], sources: Mapping[str, Path]) -> None:
-    """All go to the private store, and those of search tasks also beside these, where proposers read them."""
+    """Copies the tasks' files to the private store, and those of search tasks to where proposers read."""
     for blob, source in sources.items():
         workspace.file_store.mkdir(exist_ok=True)
         shutil.copyfile(source, workspace.file_store / blob)
@@ -36,7 +36,7 @@ def hand_over(task: Json, attachments: Attachments | None, folder: Path) -> Json
 
 
 def quotable_tasks(workspace: Workspace) -> list[Task]:
-    """The search tasks, with the name and the start of each text file in place of its path."""
+    """Returns the search tasks, with the name and the start of each text file in place of its path."""
 
     def opened(task: Task, text: str) -> Json:
         if text not in task.files:

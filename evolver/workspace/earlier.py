@@ -10,7 +10,7 @@ from evolver.workspace.journal import Journal
 
 
 def set_runs_aside(workspace: Workspace, version: str) -> None:
-    """The journal goes first, so that a kill leaves no run without its trace."""
+    """Moves a version's runs aside, the journal first, so that a kill leaves no run without its trace."""
     aside = new_aside_folder(workspace, version)
     journal, folder = Journal(workspace, version), workspace.version_dir(version)
     paths = [journal.file, journal.trace_file, folder / "scores.json"]
@@ -30,7 +30,7 @@ def set_scores_aside(workspace: Workspace, version: str) -> None:
 
 
 def copy_outputs(source: Journal, target: Journal) -> None:
-    """The runs and their traces, without their scores."""
+    """Copies the runs and their traces, without their scores."""
     if source.file.exists():
         target.trace_file.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source.trace_file, target.trace_file)

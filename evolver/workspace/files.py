@@ -22,19 +22,19 @@ RESTORE = "Restore it from a backup, or start again with `evolver init --force`.
 
 
 def encode(value: Json, indent: int | None = None) -> bytes:
-    """JSON that `grep` can read. A lone surrogate stays an escape."""
+    """Returns JSON that `grep` can read. A lone surrogate stays an escape."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
     return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace") + b"\n"
 
 
 def draft_name(name: str) -> str:
-    """Of a file while it is written. A kill can leave one."""
+    """Returns the name that a file has while it is written. A kill can leave one."""
     return f".{name}.draft"
 
 
 def write_atomic(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """Writes a file so that a reader sees the old content or the new, never a part."""
 
     def write() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def json_files(folder: Path) -> list[Path]:
-    """Not `glob`, to which a locked folder looks empty."""
+    """Lists a folder's JSON files. To `glob`, a locked folder would look empty."""
     try:
         return [
             folder / name for name in reclaiming(folder, lambda: os.listdir(folder)) if name.endswith(".json")
@@ -86,7 +86,7 @@ def json_files(folder: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Around code that takes a stored file's shape for granted."""
+    """Reports a stored file as missing or damaged, if the code that takes it for granted fails."""
     try:
         yield
     except FileNotFoundError:
@@ -95,9 +95,9 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged.", RESTORE) from None
 
 
-def read_model(path: Path, model: type[M]) -> M:
+def read_model(path: Path, model: type[M], upgrade: Callable[[Json], Json] = lambda stored: stored) -> M:
     with reading(path):
-        return model.model_validate(json.loads(read_bytes(path)))
+        return model.model_validate(upgrade(json.loads(read_bytes(path))))
 
 
 def append(path: Path, line: bytes) -> int:
@@ -123,7 +123,7 @@ def append(path: Path, line: bytes) -> int:
 
 
 def is_torn(log: Path) -> bool:
-    """Whether a kill left its last line without an end."""
+    """Tells whether a kill left a log's last line without an end."""
     with contextlib.suppress(OSError), open(log, "rb") as file:
         file.seek(-1, os.SEEK_END)
         return file.read() != b"\n"
@@ -131,7 +131,7 @@ def is_torn(log: Path) -> bool:
 
 
 def read_log(path: Path) -> Iterator[Json]:
-    """The whole lines of a JSONL log. A torn line was never committed, so it is passed over."""
+    """Yields the whole lines of a JSONL log. A torn line was never committed, so it is passed over."""
     with contextlib.suppress(FileNotFoundError), reclaiming(path, lambda: open(path, "rb")) as file:
         for line in file:
             with contextlib.suppress(ValueError, RecursionError):
@@ -139,7 +139,7 @@ def read_log(path: Path) -> Iterator[Json]:
 
 
 def reclaiming(path: Path, action: Callable[[], T]) -> T:
-    """Landlock does not stop `chmod`, so on a refusal take back our own files and try again."""
+    """Runs an action, and on a refusal again with our modes put back. Landlock does not stop `chmod`."""
     try:
         return action()
     except PermissionError:
@@ -162,7 +162,7 @@ def restore_mode(path: Path | str) -> None:
 def walk(
     folder: Path, skip: Callable[[str], bool] = lambda name: False
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Everything but folders below `folder`, with its relative name. Links are never followed."""
+    """Yields everything but folders below `folder`, with its relative name. Links are never followed."""
     waiting = [(str(folder), "")]
     while waiting:
         path, prefix = waiting.pop()

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from evolver.errors import InputError
 from evolver.types.history import BASELINE, FORMAT, Version
 from evolver.types.names import file_names
 from evolver.types.tasks import Split, Task
+from evolver.workspace import upgrade
 from evolver.workspace.files import (
     FOLDER,
     RESTORE,
@@ -52,7 +53,7 @@ class Workspace:
 
     @classmethod
     def locate(cls, start: Path) -> "Workspace":
-        """The folder at or above `start`, as it is. Most callers want `opening.open_workspace`."""
+        """Finds the folder at or above `start`, as it is. Most callers want `opening.open_workspace`."""
         start = start.resolve()
         for folder in (start, *start.parents):
             if (folder / FOLDER).is_dir():
@@ -78,7 +79,7 @@ class Workspace:
         return str(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
 
     def settings(self) -> dict[str, Any]:
-        """`config.json` as written."""
+        """Returns `config.json` as it is written."""
         try:
             stored = json.loads(read_bytes(self.config_file))
         except FileNotFoundError:
@@ -91,12 +92,12 @@ class Workspace:
         return stored
 
     def config(self, flags: Mapping[str, Any] | None = None) -> Config:
-        stored = parse_config(str(self.config_file), self.settings())
+        stored = parse_config(str(self.config_file), upgrade.config(self.settings()))
         return parse_config("In the options", stored.model_dump(), flags) if flags else stored
 
     @cached_property
     def origin(self) -> Origin:
-        return read_model(self.origin_file, Origin)
+        return read_model(self.origin_file, Origin, upgrade.origin)
 
     @property
     def is_split(self) -> bool:
@@ -118,12 +119,16 @@ class Workspace:
         return self.private / "records" / f"{version}.json"
 
     def records(self) -> list[Record]:
-        """Finished versions, in the order of their verdicts. A finished project has at least one."""
-        records = sorted(self._read_all("records", Record), key=lambda record: record.sequence)
+        """Returns the finished versions in the order of their verdicts. A finished project has some."""
+        records = sorted(
+            self._read_all("records", lambda path: read_model(path, Record)),
+            key=lambda record: record.sequence,
+        )
         in_order = all(record.sequence == place for place, record in enumerate(records))
         if not in_order or not (records or self._may_be_empty):
             raise InputError(f"{self.private / 'records'} has lost records.", RESTORE)
-        return records
+        rows = upgrade.history([record.row for record in records])
+        return [record.model_copy(update={"row": row}) for record, row in zip(records, rows, strict=True)]
 
     def history(self) -> list[Version]:
         return [record.row for record in self.records()]
@@ -132,15 +137,15 @@ class Workspace:
         return self.private / "pending" / f"{version}.json"
 
     def draft_before_repair(self, version: str, round_: int) -> Path:
-        """What an interrupted repair starts from again."""
+        """Returns the folder that an interrupted repair starts from again."""
         return self.private / "pending" / f"{version}.draft-{round_}"
 
     def trajectory_file(self, version: str) -> Path:
-        """Its agents' trajectories, until the verdict moves them into its traces."""
+        """Returns where its agents' trajectories lie, until the verdict moves them into its traces."""
         return self.private / "pending" / f"{version}.trajectories"
 
     def pending(self) -> list[Candidate]:
-        found = self._read_all("pending", Candidate)
+        found = self._read_all("pending", lambda path: read_model(path, Candidate, upgrade.candidate))
         judged = {path.stem for path in json_files(self.private / "records")}
         waiting = [candidate for candidate in found if candidate.version not in judged]
         return sorted(waiting, key=lambda candidate: int(candidate.version[1:]))
@@ -176,11 +181,11 @@ class Workspace:
             for path in folder.iterdir():
                 restore_mode(path)
 
-    def _read_all(self, folder: str, model: type[M]) -> list[M]:
+    def _read_all(self, folder: str, read: Callable[[Path], M]) -> list[M]:
         found = []
         for path in json_files(self.private / folder):
             try:
-                found.append(read_model(path, model))
+                found.append(read(path))
             except InputError:
                 if path.exists():  # else the running command has just removed it
                     raise

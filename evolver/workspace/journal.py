@@ -77,7 +77,7 @@ class Batch(Frozen):
 
     @classmethod
     def of(cls, marks: Marks, tasks: Sequence[Task], repeat: int, *, decline: bool = False) -> "Batch":
-        """An unscored task is tried again later, unless `decline` gives up on it."""
+        """Makes a batch of marks. An unscored task is tried again later, unless `decline` gives it up."""
         unscored = [task for task, mark in marks.outcomes.items() if isinstance(mark, Unscored)]
         return cls(
             repeat=repeat,
@@ -139,7 +139,7 @@ class Journal:
         remove(self.trace_file)
 
     def outcome(self, key: Key) -> Scored | Failed | None:
-        """None where it has not run, or has no score of its own."""
+        """Returns a run's outcome, or None where it has not run or has no score of its own."""
         run = self.runs.get(key)
         return Failed(error=run.error) if run and run.error is not None else self.marks.get(key)
 
@@ -151,7 +151,7 @@ class Journal:
         return scores
 
     def scores(self, failure_score: float) -> dict[str, float]:
-        """Each task's mean over its repeats."""
+        """Returns each task's mean over its repeats."""
         samples: dict[str, list[float]] = {}
         for (task, _), score in self.run_scores(failure_score).items():
             samples.setdefault(task, []).append(score)
@@ -183,7 +183,7 @@ class Journal:
 
 
 def certified_journals(workspace: Workspace, version: str) -> tuple[Journal, Journal]:
-    """The test runs behind a version's certificate: its own, and the baseline's beside them."""
+    """Returns the test runs behind a version's certificate: its own, and the baseline's beside them."""
     looks = workspace.looks()
     certificate, look = looks.certificates.get(version), looks.latest.get(version)
     if certificate and look:
@@ -196,7 +196,7 @@ def certified_journals(workspace: Workspace, version: str) -> tuple[Journal, Jou
 
 
 def mean(values: Collection[float]) -> float:
-    """The same in any order, so that no score depends on which task ended first."""
+    """Returns a mean that is the same in any order, so that no score depends on which task ended first."""
     try:
         return math.fsum(values) / len(values)
     except OverflowError:

@@ -19,7 +19,7 @@ class Holder(Frozen):
 
 @contextlib.contextmanager
 def locked(workspace: Workspace, command: str) -> Iterator[None]:
-    """The kernel frees the lock however the process ends."""
+    """Holds the project's lock, which the kernel frees however the process ends."""
     from filelock import FileLock, Timeout
 
     workspace.private.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def _keep_out_of_git(workspace: Workspace) -> None:
 
 
 def holder(workspace: Workspace) -> Holder | None:
-    """The command that is running now. A note that a killed one left does not count."""
+    """Returns the command that is running now. A note that a killed one left does not count."""
     noted = _read_holder(workspace)
     if noted is None:
         return None

@@ -45,13 +45,13 @@ def seal(workspace: Workspace, subject: str) -> None:
 
 
 def reopen(workspace: Workspace, version: str) -> None:
-    """Until it is sealed again, its runs and scores may change, and its own files may not."""
+    """Lets a version's runs and scores change until it is sealed again. Its own files may not."""
     file = manifest_file(workspace, version)
     write_atomic(file, encode(read_model(file, Manifest).model_copy(update={"code_only": True})))
 
 
 def renamed_manifest(workspace: Workspace, old: str, new: str) -> Manifest:
-    """That of the version `old`, for when its folder and its journal have moved to the name `new`."""
+    """Returns the manifest of the version `old`, for when its folder and journal have the name `new`."""
     manifest = read_model(manifest_file(workspace, old), Manifest)
     before, after = (workspace.version_dir(name).relative_to(workspace.root) for name in (old, new))
 
@@ -65,7 +65,7 @@ def renamed_manifest(workspace: Workspace, old: str, new: str) -> Manifest:
 
 
 def changes(workspace: Workspace, subject: str) -> list[Change]:
-    """Also puts back the modes, which a confined process is able to change."""
+    """Returns what differs from the manifest, and puts back modes, which a confined process can change."""
     file = manifest_file(workspace, subject)
     if not file.exists():
         return [Change(subject=subject, path=str(file.relative_to(workspace.root)), change="removed")]
@@ -105,7 +105,7 @@ def require_intact(workspace: Workspace, subjects: Iterable[str]) -> None:
 
 
 def _covered(workspace: Workspace, subject: str) -> Iterator[tuple[str, str]]:
-    """Each file's name in the manifest, and its path."""
+    """Yields each file's name in the manifest, and its path."""
     if subject == SCORER:
         folder, private = "eval", None
     elif subject == TASKS:

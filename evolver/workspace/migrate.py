@@ -14,20 +14,35 @@ from typing import Any
 from evolver.config import Config, parse_config
 from evolver.errors import InputError
 from evolver.types.base import Json
+from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE, Verdict, Version
 from evolver.types.tasks import Failed, Scored, Task
 from evolver.workspace.files import encode, read_bytes, write_atomic, write_json
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Batch, Journal, TaskRun
+from evolver.workspace.lock import locked
 from evolver.workspace.manifest import SCORER, TASKS, seal
 from evolver.workspace.programs import read_program, read_proposal
 from evolver.workspace.stored import Origin, Record
 
 _REWRITTEN = ("config.json", "summary.json", "STATE.md", "PROPOSER_HISTORY.md")
+_DEFAULTS = {"stagnation_limit": 3, "stagnation_threshold": 0.01}
+"""Where those of 0.1 differ from today's."""
 
 
-def migrate(workspace: Workspace) -> None:
+def migrate(workspace: Workspace, on_event: Listener) -> None:
+    """Converts a folder whose `config.json` names no format."""
     kept = workspace.private / "0.1"
+    if workspace.origin_file.exists() and not kept.exists():
+        raise InputError(f"{workspace.config_file} has lost its format.", 'Add `"format": 1` to it.')
+    with locked(workspace, "migrate"):
+        if "format" not in workspace.settings():
+            _convert(workspace, kept)
+    message = "Opened a folder from harness-evolver 0.1. It stays unsplit: its proposer saw every task."
+    tell(on_event, [message])
+
+
+def _convert(workspace: Workspace, kept: Path) -> None:
     for name in _REWRITTEN:
         if (workspace.root / name).exists() and not (kept / name).exists():
             write_atomic(kept / name, read_bytes(workspace.root / name))
@@ -67,6 +82,7 @@ def _config(workspace: Workspace) -> Config:
         name: _known(old.get(name) or {}, Config.model_fields[name].default)
         for name in ("harness", "eval", "evolution", "stack")
     }
+    known["evolution"] = _DEFAULTS | known["evolution"]
     command, entry = _command(known["harness"].get("command", ""), workspace.version_dir(BASELINE), "harness")
     known["harness"] |= {"command": command, "entry": entry}
     known["eval"]["command"] = _command(known["eval"].get("command", ""), workspace.eval, "eval")[0]
@@ -83,7 +99,7 @@ def _known(old: dict[str, Any], section: Any) -> dict[str, Any]:
 
 
 def _command(line: str, folder: Path, stem: str) -> tuple[str, str]:
-    """0.1 stored the user's own file name, but renamed the file when it copied it."""
+    """Returns the command and its file. 0.1 stored the user's own file name, but renamed its copy."""
     words = shlex.split(line) or ["python3", f"{stem}.py"]
     if named := [word for word in words if not Path(word).is_absolute() and (folder / word).is_file()]:
         return shlex.join(words), named[-1]
@@ -155,7 +171,7 @@ def _import_runs(workspace: Workspace, version: str, tasks: list[Task]) -> int:
 
 
 def _part(path: Path) -> dict[str, Json]:
-    """0.1 kept no scores or traces for the baseline."""
+    """Returns a file's entries by task. 0.1 kept no scores or traces for the baseline."""
     stored = _load(path) if path.exists() else {}
     per_task = stored.get("per_task") if isinstance(stored, dict) else None
     return per_task if isinstance(per_task, dict) else {}

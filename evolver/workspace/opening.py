@@ -4,8 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from evolver.errors import InputError
-from evolver.types.events import Event, Listener, ignore
+from evolver.types.events import Listener, ignore
 from evolver.workspace.folder import Workspace, refuse_newer
 from evolver.workspace.lock import locked
 from evolver.workspace.swap import finish_swap, is_swapping
@@ -22,11 +21,5 @@ def open_workspace(start: Path, on_event: Listener = ignore) -> Workspace:
     if "format" not in workspace.settings():
         from evolver.workspace.migrate import migrate
 
-        if workspace.origin_file.exists() and not (workspace.private / "0.1").exists():
-            raise InputError(f"{workspace.config_file} has lost its format.", 'Add `"format": 1` to it.')
-        with locked(workspace, "migrate"):
-            if "format" not in workspace.settings():
-                migrate(workspace)
-        message = "Opened a folder from harness-evolver 0.1. It stays unsplit: its proposer saw every task."
-        on_event(Event(kind="note", message=message))
+        migrate(workspace, on_event)
     return workspace

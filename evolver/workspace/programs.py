@@ -41,7 +41,7 @@ def digest_of(files: Mapping[str, Path]) -> str:
 
 
 def digest_path(path: Path) -> str:
-    """Of one of the user's files or folders, without hidden files or litter."""
+    """Returns the digest of one of the user's files or folders, without hidden files or litter."""
     if not path.is_dir():
         return sha256(path)
     found = walk(path, lambda name: is_litter(name) or name.rpartition("/")[2].startswith("."))
@@ -85,7 +85,7 @@ def lay_files(files: Mapping[str, Path], folder: Path) -> None:
 
 
 def changed_files(program: Program, other: Program) -> list[str]:
-    """The files of `program` that `other` lacks or has otherwise."""
+    """Returns the files of `program` that `other` lacks or has otherwise."""
     known = set(other.files)
     return [
         name

@@ -31,7 +31,7 @@ class SearchRun:
         return list(read_log(self.folder / "model_calls.jsonl"))
 
     def missed(self, top: float) -> bool:
-        """Whether it fell short, where `top` is the highest score among its version's tasks."""
+        """Tells whether it fell short, where `top` is the highest score among its version's tasks."""
         if self.error is not None:
             return True
         if self.score is None:
@@ -73,7 +73,7 @@ def worst_first(runs: Sequence[SearchRun]) -> list[SearchRun]:
 
 
 def scorer_feedback(workspace: Workspace, version: str) -> dict[str, Json]:
-    """What the scorer said of the version as a whole."""
+    """Returns what the scorer said of the version as a whole."""
     scores = _load(workspace.version_dir(version) / "scores.json")
     return {name: value for name, value in scores.items() if name not in Scores.model_fields}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evolver.config import parse_config
-from evolver.settings_file import NAME, edited_run_options, read_settings
+from evolver.settings.file import NAME, edited_run_options, read_settings
 from evolver.types.events import Listener, tell
 from evolver.wording import dollars
 from evolver.workspace.folder import Workspace

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import model_validator
-
 from evolver.types.base import Frozen, Json
 from evolver.types.calls import Role, Usage, add_costs
 from evolver.types.history import Authorship, Certificate, CheckResult, Objective, StopReason, Update, Version
@@ -57,8 +55,8 @@ class Origin(Frozen):
     hidden: tuple[str, ...] = ()
     """More files that hold answers, those that tasks name, and all that once were tasks or the scorer."""
     hidden_fingerprints: dict[str, PathFingerprint] = {}
-    flags: tuple[str, ...] = ()
-    """The arguments of an `init` that would do the same again."""
+    options: dict[str, Json] = {}
+    """Those of an `init` that would do the same again. Their paths start at the project."""
     splits: dict[str, int]
     caveats: tuple[str, ...] = ()
     """Doubts that `init` had, which hold for every result."""
@@ -188,17 +186,8 @@ class Candidate(Frozen):
     defect: Defect | None = None
     """One that no repair will mend."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_release_1_0(cls, fields: Json) -> Json:
-        """It stored a defect as `refusal`: the verdict to come, and its reason."""
-        if not isinstance(fields, dict) or not fields.get("refusal"):
-            return fields
-        verdict, reason = fields["refusal"]
-        return {**fields, "defect": {"kind": "check" if verdict == "rejected" else "crash", "reason": reason}}
-
     def with_cost(self, cost_usd: float | None) -> "Candidate":
-        """With one more bill of its proposer or reviewer."""
+        """Returns the candidate with one more bill of its proposer or reviewer."""
         total = add_costs([self.proposer.cost_usd, cost_usd])
         return self.model_copy(update={"proposer": self.proposer.model_copy(update={"cost_usd": total})})
 

@@ -55,7 +55,7 @@ def masked_output(output: Json, mask: Mask) -> Json:
 
 
 def _masked_calls(calls: Sequence[ModelCall], mask: Mask) -> list[Json]:
-    """The model's name stays, since prices and conditions go by it."""
+    """Masks the secrets in calls. The model's name stays, since prices and conditions go by it."""
     return [{**mask.value(call.model_dump()), "model": call.model} for call in calls]
 
 

@@ -37,5 +37,5 @@ def test_doctor_says_that_it_is_probing(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(matrix, "probe_agents", probe_agents)
     monkeypatch.setattr(doctor, "show_progress", lambda _: nullcontext(events.append))
-    CliRunner().invoke(doctor.command, catch_exceptions=False)
+    CliRunner().invoke(doctor.doctor_command, catch_exceptions=False)
     assert [(event.message, event.done, event.total) for event in events] == [("Probing", 1, 2)]

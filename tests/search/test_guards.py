@@ -8,6 +8,7 @@ import pytest
 import evolver
 from evolver.checks.guards import guard_settings
 from evolver.errors import InputError
+from evolver.settings.options import to_flags
 from evolver.types.tasks import Scored
 from tests.support.in_process import FunctionScorer
 
@@ -155,7 +156,11 @@ def test_a_ceiling_at_the_baseline_lets_the_metric_fall_and_holds_on_the_test_ta
 
 def store_without_direction(loop, name):
     """Rewrites the guard as release 1.1 stored `guard = NAME`."""
-    for file in (loop.folder / "evolver.toml", loop.root / "private/origin.json"):
+    origin_file = loop.root / "private/origin.json"
+    origin = json.loads(origin_file.read_text())
+    origin["flags"] = to_flags(origin.pop("options"))
+    origin_file.write_text(json.dumps(origin))
+    for file in (loop.folder / "evolver.toml", origin_file):
         file.write_text(file.read_text().replace(f"{name}>=baseline", name))
     loop.configure(checks={name: {"kind": "metric", "min": None, "max": None}})
 

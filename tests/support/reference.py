@@ -10,9 +10,8 @@ import click
 from pydantic import BaseModel
 
 from evolver.cli import main
-from evolver.config import NEW_PROJECT, Config, parse_config
-from evolver.flag_text import flag_of
-from evolver.options import EvolveOptions, InitOptions, setting_of
+from evolver.config import Config
+from evolver.settings.options import OPTIONS
 
 FOLDER = Path(__file__).parents[2] / "docs" / "reference"
 MARK = "<!-- `make reference` writes all below this line. -->\n"
@@ -78,10 +77,9 @@ def settings(section, prefix=""):
 
 
 def settings_page():
-    names = InitOptions.__annotations__ | EvolveOptions.__annotations__
-    flags = {setting_of(name): f"--{flag_of(name)}" for name in names if setting_of(name)}
+    flags = {option.setting: f"--{option.flag}" for option in OPTIONS.values()}
     lines = []
-    for name, value, note in settings(parse_config("", NEW_PROJECT)):
+    for name, value, note in settings(Config()):
         has_default = not isinstance(value, BaseModel) and value not in (None, "", (), {})
         facts = [f"`{flags[name]}`."] if name in flags else []
         facts += [note] if note else []

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evolver.errors import InputError
-from evolver.flag_text import from_flags
 from evolver.initialising.inputs import read_inputs
 from evolver.tasks.encoding import decode
 from evolver.workspace.folder import Workspace
@@ -149,18 +148,18 @@ def test_utf8_does_not_load_the_detector():
 
 
 @pytest.mark.parametrize(
-    ("encoding", "flags", "warns"),
+    ("encoding", "named", "warns"),
     [
-        ("utf-16", [], False),
-        ("cp1250", [], True),
-        ("iso-8859-2", ["--encoding", "iso-8859-2"], False),
-        ("utf-8", ["--encoding", "cp1252"], False),
+        ("utf-16", {}, False),
+        ("cp1250", {}, True),
+        ("iso-8859-2", {"encoding": "iso-8859-2"}, False),
+        ("utf-8", {"encoding": "cp1252"}, False),
     ],
 )
-def test_a_rubric_file_is_decoded_too(tmp_path, monkeypatch, encoding, flags, warns):
+def test_a_rubric_file_is_decoded_too(tmp_path, monkeypatch, encoding, named, warns):
     files = {"h.py": "", "tasks.csv": "input\nHello\n", "rubric.txt": POLISH.encode(encoding)}
     monkeypatch.chdir(write(tmp_path, files))
-    options, events = {"scorer": "judge", "judge": "api", "rubric": "rubric.txt", **from_flags(flags)}, []
+    options, events = {"scorer": "judge", "judge": "api", "rubric": "rubric.txt", **named}, []
     inputs = read_inputs(Workspace(tmp_path / "folder"), Path("h.py"), options, [], events.append)
     assert inputs.config.eval.rubric == POLISH
     assert any("--encoding" in event.message for event in events) == warns

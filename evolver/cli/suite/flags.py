@@ -1,21 +1,12 @@
 """Flags that the `suite` commands share."""
 
-from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from evolver.cli.flags import (
-    Decorator,
-    budget_flag,
-    given,
-    json_flag,
-    price_flag,
-    progress_flag,
-    sandbox_flag,
-)
+from evolver.cli.flags import Decorator, flag, given, json_flag, progress_flag, together
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -25,15 +16,6 @@ if TYPE_CHECKING:
     from evolver.suites.services import SuiteOptions
 
 PATH = click.Path(path_type=Path)
-
-
-def together(*flags: Callable[[Any], Any]) -> Decorator:
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        for flag in reversed(flags):
-            function = flag(function)
-        return function
-
-    return decorate
 
 
 def _color(ctx: click.Context, param: click.Parameter, value: bool | None) -> None:
@@ -63,11 +45,11 @@ projection_flag = click.option(
 )
 agent_flags = together(
     click.option("--max-concurrent", type=click.IntRange(1, 256), metavar="N", help="Agents at once."),
-    budget_flag,
-    price_flag,
-    sandbox_flag,
+    flag("budget"),
+    flag("prices"),
+    flag("sandbox"),
     click.option("--read", multiple=True, type=PATH, help="One more path that the agent may read."),
-    click.option("--gateway/--no-gateway", default=None, help="Off hands over the real key."),
+    flag("gateway"),
     progress_flag,
     click.option("--quiet", is_flag=True, help="The same as --progress quiet."),
     click.option("--verbose", is_flag=True, help="The same as --progress verbose."),

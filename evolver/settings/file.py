@@ -7,23 +7,28 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from evolver.config import parse_config
 from evolver.errors import InputError
-from evolver.flag_text import as_typed, flag_of, from_typed, option_type
-from evolver.options import EvolveOptions, InitOptions, RunOptions, to_settings, with_paths
 from evolver.secrets import KEY_PATTERN, Mask
+from evolver.settings.declaration import Option
+from evolver.settings.layers import with_paths
+from evolver.settings.options import (
+    OPTIONS,
+    CompareFlags,
+    EvolveOptions,
+    InitOptions,
+    RunOptions,
+    declared_in,
+    flag_of,
+    lasting_options,
+    to_settings,
+)
 from evolver.wording import clipped
 
 NAME = "evolver.toml"
-FAIL_ON = ("worse", "unclear", "never")
-_FOR_ONE_COMMAND = ("budget", "within", "fail_on")
-_NAMES = {
-    flag_of(name): name
-    for name in ("harness", *InitOptions.__annotations__, *_FOR_ONE_COMMAND)
-    if name not in ("force", "model")
-}
+_KEYS = {option.flag: option for option in declared_in(InitOptions, CompareFlags).values() if option.in_file}
 _MAX_BYTES = 1 << 20
 _EXAMPLES = {bool: "true", int: "3", float: "2.5", str: '"text"', list: '["one", "two"]'}
 _OWN_EXAMPLES = {"split": '"60/40"', "sandbox": '"off"'}
@@ -32,7 +37,7 @@ _NO_KEYS = f"{NAME} belongs in the repository. Keep keys in the environment, or 
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """As options, whose paths start at `folder`. Empty where there is no such file."""
+    """Returns the file's options, whose paths start at `folder`, or none where there is no such file."""
     file = folder / NAME
     if not file.is_file():
         return {}
@@ -49,8 +54,8 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 
 def lasting_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that a project keeps, as their flags take them."""
-    return {name: as_typed(name, value) for name, value in options.items() if name not in _FOR_ONE_COMMAND}
+    """Returns the options that a project keeps, as people type them."""
+    return {name: OPTIONS[name].as_typed(value) for name, value in lasting_options(options).items()}
 
 
 def edited_run_options(folder: Path, taken_in: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,12 +83,12 @@ def settings_folder(start: Path) -> Path:
 
 
 def settings_text(folder: Path, options: Mapping[str, Any], mask: Mask) -> str:
-    """The file with these options in it. Its comments, and what holds for one command, stay as they are."""
+    """Returns the file with these options in it. Its comments, and what holds for one command, stay."""
     import tomlkit
 
     file, present = folder / NAME, lasting_settings(read_settings(folder))
     document = tomlkit.parse(_read_text(file)) if file.is_file() else tomlkit.document()
-    wanted = lasting_settings({name: value for name, value in options.items() if flag_of(name) in _NAMES})
+    wanted = lasting_settings({name: value for name, value in options.items() if flag_of(name) in _KEYS})
     for name in present.keys() - wanted.keys():
         del document[flag_of(name)]
     for name, value in wanted.items():
@@ -114,52 +119,52 @@ def _place(file: Path, text: str, key: str) -> str:
 def _option(key: str, value: Any, place: str) -> tuple[str, Any]:
     if _holds_a_key(value) or _KEY_NAME.search(key):
         raise InputError(f"{place}: this looks like a key.", _NO_KEYS)
-    if key not in _NAMES:
+    if key not in _KEYS:
         raise InputError(f"{place}: there is no setting named {clipped(key)}.", _nearest(key, value))
-    name = _NAMES[key]
+    option = _KEYS[key]
     try:
-        option = from_typed(name, _of_its_type(name, value))
+        value = option.from_typed(_of_its_type(option, value))
     except ValueError as error:
         raise InputError(f"{place}: {error}", "Correct it there.") from None
-    parse_config(place, to_settings({name: option}))
-    return name, option
+    parse_config(place, to_settings({option.name: value}))
+    return option.name, value
 
 
 def _nearest(key: str, value: Any) -> str:
-    if isinstance(value, dict) and (value.keys() & _NAMES.keys() or key == "tool"):
+    if isinstance(value, dict) and (value.keys() & _KEYS.keys() or key == "tool"):
         return "Take out that heading. The settings stand at the top of the file."
     if key.replace("-", "_") in EvolveOptions.__annotations__.keys() - InitOptions.__annotations__.keys():
         return "Give that to `evolver evolve`, as a flag."
     rule = "The settings are the flags of `evolver init`, without their dashes."
-    nearest = difflib.get_close_matches(key.lower().replace("_", "-").lstrip("-"), _NAMES, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(key.lower().replace("_", "-").lstrip("-"), _KEYS, n=1, cutoff=0.5)
     return f"The nearest is {nearest[0]}. {rule}" if nearest else rule
 
 
 def _table_entry(table: str, key: str, value: Any) -> str:
-    if key in _NAMES and key != "build":  # a usual name for a check
+    if key in _KEYS and key != "build":  # a usual name for a check
         raise ValueError(f"{clipped(key)} stands below [{table}], so it belongs to that. Move it up.")
     if table == "price" and isinstance(value, dict):
         raise ValueError('a model\'s name with a dot needs quotes: "gpt-4.1" = "2/8"')
     return f"{key}={_as_text(value)}"
 
 
-def _of_its_type(name: str, value: Any) -> Any:
-    kind = option_type(name)
-    if name in ("checks", "prices") and isinstance(value, dict):
-        value = [_table_entry(flag_of(name), key, item) for key, item in value.items()]
+def _of_its_type(option: Option, value: Any) -> Any:
+    kind, key = option.kind, option.flag
+    if get_origin(option.annotation) is Mapping and isinstance(value, dict):
+        value = [_table_entry(key, entry, item) for entry, item in value.items()]
     if kind is list and isinstance(value, str):
         value = [value]
     if kind is float and type(value) is int:
         value = float(value)
     texts = value if isinstance(value, list) else []
     if type(value) is not kind or not all(isinstance(text, str) for text in texts):
-        raise ValueError(f"{flag_of(name)} takes a value such as {_OWN_EXAMPLES.get(name, _EXAMPLES[kind])}.")
+        raise ValueError(f"{key} takes a value such as {_OWN_EXAMPLES.get(key, _EXAMPLES[kind])}.")
     if "\\u0000" in json.dumps(value):
-        raise ValueError(f"{flag_of(name)} holds a null character.")
-    if name == "fail_on" and value not in FAIL_ON:
-        raise ValueError(f"fail-on is one of {', '.join(FAIL_ON)}.")
-    if name in ("within", "sample") and isinstance(value, int | float) and not value > 0:
-        raise ValueError(f"{name} must be more than 0.")
+        raise ValueError(f"{key} holds a null character.")
+    if option.choices and value not in option.choices:
+        raise ValueError(f"{key} is one of {', '.join(option.choices)}.")
+    if option.positive and isinstance(value, int | float) and not value > 0:
+        raise ValueError(f"{key} must be more than 0.")
     return value
 
 
