@@ -168,7 +168,14 @@ def evolve(*, folder: Place = ".", on_event: Listener = ignore, **options: Unpac
         if effort == "adaptive":
             effort = choose_effort(history.rows, choice.name, config.evolution.proposer_model)
             report.note(f"Effort: {effort}, by what each level has returned here.")
-        roles = make_roles(choice.name, effort, resumed.get("hints", ()), project.evaluator, project.services)
+        roles = make_roles(
+            choice.name,
+            effort,
+            resumed.get("hints", ()),
+            project.evaluator,
+            project.scheduler,
+            project.services,
+        )
         report.note(f"Proposer: {choice.name}, {choice.why}.")
         planner = Planner(history, config.evolution, resumed, slots, report)
         certificate = orchestrator.evolve(

@@ -11,17 +11,16 @@ from evolver.search.certify import Certifier
 from evolver.search.checking import require_guarded_metrics
 from evolver.search.controls import BrokenWorld
 from evolver.search.decide import announce, decide, start_early
-from evolver.search.decision import Decision
 from evolver.search.models import learn_baseline_models, warn_of_forbidden_models
 from evolver.search.plan import Planner
-from evolver.search.propose import propose
+from evolver.search.propose import propose, repair
 from evolver.search.record import record
-from evolver.search.repair import repair
+from evolver.search.refresh import Refresher
 from evolver.search.reserve import CertificateReserve
 from evolver.search.roles import ProposalRoles
+from evolver.search.sealing import Decision
 from evolver.search.submit import copy_submission, take_submission
 from evolver.search.trying import Tries
-from evolver.search.update import Updater
 from evolver.search.validate import Validator
 from evolver.types.history import BASELINE, SUBMITTED, Certificate, Objective, StopReason, Version
 from evolver.types.tries import TryRequest, TryResult
@@ -32,8 +31,10 @@ from evolver.workspace.stored import Candidate, Defect
 def evolve(
     project: Project, roles: ProposalRoles, planner: Planner, objective: Objective | None, *, certifies: bool
 ) -> Certificate | None:
-    """However it ends, the plan says why, and what is left."""
-    reserve = CertificateReserve(project.evaluator, project.services.budget, certifies, objective)
+    """Searches, then certifies. However it ends, the plan says why, and what is left."""
+    reserve = CertificateReserve(
+        project.evaluator, project.scheduler, project.services.budget, certifies, objective
+    )
     certificate = None
     try:
         reason = _search(project, roles, planner, objective, reserve)
@@ -53,39 +54,41 @@ def submit(project: Project, path: Path, parent: str | None, objective: Objectiv
     candidate = take_submission(
         path, parent, objective, project.config.harness.entry, project.history, project.services
     )
-    _updater(project).check_for_drift()
+    _refresher(project).check_for_drift()
     return settle_submission(project, candidate)
 
 
 def settle_submission(project: Project, candidate: Candidate) -> Version:
-    reserve = CertificateReserve(project.evaluator, project.services.budget, enabled=False)
+    reserve = CertificateReserve(project.evaluator, project.scheduler, project.services.budget, enabled=False)
     return _settle(project, [candidate], None, reserve)[0]
 
 
 def try_draft(project: Project, path: Path | None, request: TryRequest) -> TryResult:
-    """A person's `try`. Its traces stay until the next."""
+    """Runs a person's `try`. Its traces stay until the next."""
     history, services = project.history, project.services
     with closing(Tries(project.evaluator, "latest", runs_left=None)) as tries:
         copy = tries.new_folder()
         parent = copy_submission(path, copy, project.config.harness.entry, history, services)
         learn_baseline_models(project.evaluator, services.gateway)
-        _updater(project).update_best()
+        _refresher(project).refresh_best()
         return tries.run(read_program(copy), parent, request)
 
 
 def discard(project: Project, candidate: Candidate) -> Version:
     """Gives up on a candidate that waits for its verdict."""
     given_up = candidate.model_copy(update={"defect": Defect(kind="discarded", reason="it was discarded")})
-    decision = decide(given_up, project.evaluator, project.checks, project.services.report)
+    decision = decide(given_up, project.evaluator, project.scheduler, project.checks, project.services.report)
     return record(decision, None, project.evaluator, project.services)
 
 
 def certify(project: Project, name: str | None) -> Certificate:
-    """With no name, the best version, or else the newest step towards its saving that can be proven."""
+    """Certifies a version: by default the best, or the newest step of its saving that can be proven."""
     for stored in (project.history.best.version, BASELINE):
-        _updater(project).score_again(stored)
+        _refresher(project).score_again(stored)
     require_guarded_metrics(project.evaluator)
-    certifier = Certifier(project.evaluator, project.checks, project.conditions, project.services)
+    certifier = Certifier(
+        project.evaluator, project.scheduler, project.checks, project.conditions, project.services
+    )
     return certifier.certify(project.history.find(name), in_steps=name in (None, "best"))
 
 
@@ -98,13 +101,13 @@ def _search(
 ) -> StopReason:
     history, services = project.history, project.services
     require_guarded_metrics(project.evaluator)
-    warn_of_forbidden_models(project.evaluator, services.report)
+    warn_of_forbidden_models(history, project.config, services.report)
     try:
         reserve.set_aside()
         if planner.plan.left:
             learn_baseline_models(project.evaluator, services.gateway)
-            _updater(project).check_for_drift()
-            _updater(project).update_best()
+            _refresher(project).check_for_drift()
+            _refresher(project).refresh_best()
         for candidate in history.workspace.pending():
             if candidate.proposer.name == SUBMITTED:
                 _settle(project, [candidate], None, reserve)
@@ -130,41 +133,43 @@ def _settle(
     with _offering_discard(project):
         if any(not candidate.defect for candidate in candidates):
             learn_baseline_models(evaluator, services.gateway)
-            _updater(project).update_best()
+            _refresher(project).refresh_best()
         candidates = in_parallel(lambda one: _validate_and_repair(project, one, roles), candidates)
         rows = []
         for place, candidate in enumerate(candidates):
             reserve.set_aside(candidate)
-            announce(candidate, evaluator, services.report)
+            announce(candidate, project.history.workspace, services.report)
             start_early(candidate, candidates[place + 1 :], evaluator)
             candidate, decision = _decide_under_one_set_of_conditions(project, candidate)
             rows.append(record(decision, candidate.conditions, evaluator, services))
-    evaluator.preparer.prune()
+    project.preparer.prune()
     return rows
 
 
 def _decide_under_one_set_of_conditions(project: Project, candidate: Candidate) -> tuple[Candidate, Decision]:
     """A race can itself show a change, as when replies name another model. Then it starts over."""
-    updater, report = _updater(project), project.services.report
+    refresher, report = _refresher(project), project.services.report
     if not candidate.defect:
-        updater.update_best()
-    candidate = updater.update_candidate(candidate)
-    decision = decide(candidate, project.evaluator, project.checks, report)
-    if decision.scored and updater.update_best():
-        candidate = updater.update_candidate(candidate)
-        decision = decide(candidate, project.evaluator, project.checks, report)
+        refresher.refresh_best()
+    candidate = refresher.refresh_candidate(candidate)
+    decision = decide(candidate, project.evaluator, project.scheduler, project.checks, report)
+    if decision.scored and refresher.refresh_best():
+        candidate = refresher.refresh_candidate(candidate)
+        decision = decide(candidate, project.evaluator, project.scheduler, project.checks, report)
     return candidate, decision
 
 
 def _validate_and_repair(project: Project, candidate: Candidate, roles: ProposalRoles | None) -> Candidate:
     """Each step is kept, so that a stop repeats none that cost money."""
-    validator = Validator(project.evaluator, project.checks, project.services, roles)
+    validator = Validator(
+        project.evaluator, project.history, project.preparer, project.checks, project.services, roles
+    )
     candidate = validator.restart_if_edited(candidate)
     while not (candidate.vetted or candidate.defect):
         if candidate.repair:
             candidate = repair(candidate, roles, project.history, project.services.mask)
         else:
-            candidate = validator.validate(_updater(project).update_candidate(candidate))
+            candidate = validator.validate(_refresher(project).refresh_candidate(candidate))
         project.history.keep(candidate)
     return candidate
 
@@ -180,8 +185,8 @@ def _certify_within_cap(project: Project) -> Certificate | None:
         return None
 
 
-def _updater(project: Project) -> Updater:
-    return Updater(project.evaluator, project.conditions, project.services)
+def _refresher(project: Project) -> Refresher:
+    return Refresher(project.evaluator, project.history, project.conditions, project.services)
 
 
 @contextmanager

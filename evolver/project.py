@@ -1,16 +1,18 @@
 """Opens a project for a command that runs tasks, with the executor and scorer that its settings name."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from evolver import state
 from evolver.checks.runner import Checks
 from evolver.conditions.watch import ConditionsWatch
 from evolver.config import Config
 from evolver.errors import InputError
-from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.evaluator import Evaluator, allowed_models, aside_folder
+from evolver.evaluation.preparation import Preparer
+from evolver.evaluation.scheduler import Scheduler
 from evolver.evaluation.task_runner import TaskRunner
 from evolver.evaluation.wanted_hosts import WantedHosts
 from evolver.executors.resident.requirements import check_resident
@@ -26,10 +28,11 @@ from evolver.search.hosts import stop_in_full, survey_baseline_again, tell_of_op
 from evolver.search.models import learn_newly_metered_models
 from evolver.search.preparing import make_preparer, refuse_unsupported
 from evolver.state import History
+from evolver.types.base import Json
 from evolver.types.events import Listener, tell
 from evolver.types.history import BASELINE, UNCONFINED
 from evolver.types.runs import Executor
-from evolver.types.tasks import Scorer
+from evolver.types.tasks import Scorer, Task
 from evolver.wording import listed
 from evolver.workspace.files import remove
 from evolver.workspace.folder import Workspace
@@ -40,19 +43,25 @@ from evolver.workspace.swap import staging_folder
 
 @dataclass(frozen=True)
 class Project:
-    """For the code that puts stages in order. A stage takes only the parts that it uses."""
+    """The parts of an open project, for the code that puts stages in order. A stage takes those it uses."""
 
     config: Config
     services: Services
     history: History
     evaluator: Evaluator
+    scheduler: Scheduler
+    executor: Executor
+    preparer: Preparer
+    scorer: Callable[[], Scorer]
+    """Makes the scorer on its first call."""
+    wanted_hosts: WantedHosts
     checks: Checks
     conditions: ConditionsWatch
 
 
 @contextmanager
 def open_project(workspace: Workspace, command: str, config: Config, on_event: Listener) -> Iterator[Project]:
-    """Takes the lock, mends what a kill left, and refuses to go on over changed evidence."""
+    """Takes the lock, mends what a kill left, and refuses to go on over changed results."""
     with locked(workspace, command):
         state.recover(workspace, on_event)
         is_older = History(workspace).baseline.hosts is None
@@ -61,13 +70,14 @@ def open_project(workspace: Workspace, command: str, config: Config, on_event: L
         _remove_killed_tries(workspace)
         with start_project(workspace, config, on_event) as project:
             project.history.require_intact()
-            adopt_conditions(project.evaluator, project.conditions)
+            services = project.services
+            adopt_conditions(project.evaluator, project.conditions, services.gateway)
             if command != "discard":
-                survey_baseline_again(project.evaluator, project.services.sandbox.hosts)
-                learn_newly_metered_models(project.evaluator, project.services.report)
+                survey_baseline_again(project.evaluator, services.sandbox.hosts, project.wanted_hosts)
+                learn_newly_metered_models(project.evaluator, services.gateway, services.report)
             versions = len(project.history.records)
             yield project
-            project.evaluator.preparer.prune(keep_all_used=command == "try")  # a `submit` may follow
+            project.preparer.prune(keep_all_used=command == "try")  # a `submit` may follow
             if len(project.history.records) > versions:  # A stopped update can no longer go on from it.
                 remove(staging_folder(workspace))
 
@@ -94,22 +104,24 @@ def start_project(
         conditions = ConditionsWatch(workspace, config.harness.command, services.sandbox, services.gateway)
         preparer = stack.enter_context(closing(make_preparer(config, history, services, conditions)))
         runner = TaskRunner(
-            workspace,
-            executor,
-            services.gateway,
-            services.tracer,
-            services.mask,
-            preparer,
-            WantedHosts(environ),
+            workspace, executor, services.gateway, services.tracer, services.mask, WantedHosts(environ)
         )
         stack.callback(runner.declined.report, services.report.warning)
         runner.unmetered.warn_under_budget(history, services.gateway, services.report.warning)
-        scorer = partial(_make_scorer, config, workspace, services)
-        evaluator = stack.enter_context(closing(Evaluator(history, config, runner, scorer, services.report)))
+
+        def baseline_outputs(tasks: Sequence[Task]) -> dict[str, Json]:
+            """Lets a scorer that crashes tell a bad output from its own fault."""
+            return evaluator.load(BASELINE).outputs(tasks) if history.records else {}
+
+        scorer = cache(partial(_make_scorer, config, workspace, services, baseline_outputs))
+        remove(aside_folder(workspace))  # what a kill has left
+        stack.callback(remove, aside_folder(workspace))
+        scheduler = stack.enter_context(closing(Scheduler(runner, config.run, services.report)))
+        evaluator = Evaluator(history, config, runner, preparer, scheduler, scorer, services.report)
         stack.callback(_note_shared_memory, workspace, services)
         stack.callback(history.close)
         if history.records:
-            evaluator.fit_jobs(history.baseline.load)
+            scheduler.fit_jobs(history.baseline.load)
         if not executor.confined:
             cause = "The sandbox is off." if config.run.sandbox == "off" else "Landlock is not available."
             services.report.warning(f"{cause} {UNCONFINED}")
@@ -119,14 +131,26 @@ def start_project(
             config.checks,
             services.sandbox,
             project=workspace.project,
-            env=partial(_check_env, services, evaluator),
+            env=partial(_check_env, services, history, config),
             harness=config.harness,
         )
         try:
-            yield Project(config, services, history, evaluator, checks, conditions)
+            yield Project(
+                config,
+                services,
+                history,
+                evaluator,
+                scheduler,
+                executor,
+                preparer,
+                scorer,
+                runner.wanted_hosts,
+                checks,
+                conditions,
+            )
         except HostsWanted as stop:
             note_asked(workspace, (wanted.host for wanted in stop.wanted))
-            raise stop_in_full(stop, evaluator, services) from None
+            raise stop_in_full(stop, runner.wanted_hosts, workspace, config, services) from None
 
 
 def make_executor(config: Config, services: Services) -> Executor:
@@ -192,9 +216,9 @@ def _make_scorer(config: Config, workspace: Workspace, services: Services, basel
 
 
 @contextmanager
-def _check_env(services: Services, evaluator: Evaluator) -> Iterator[Mapping[str, str]]:
+def _check_env(services: Services, history: History, config: Config) -> Iterator[Mapping[str, str]]:
     """A check that meets an outage or the cap has neither passed nor failed."""
-    with services.gateway.open("harness", models=evaluator.allowed_models) as ticket:
+    with services.gateway.open("harness", models=allowed_models(history, config)) as ticket:
         yield ticket.env
         refusal = ticket.close().refusal
     if refusal and refusal.kind != "model":

@@ -80,9 +80,14 @@ def _show(result: "TryResult", named: tuple[str, ...]) -> None:
         if len(tasks) > _SHOWN:
             terminal.say(f"  and {len(tasks) - _SHOWN:,} more, which --json lists")
     tried = counted(result.tasks, "search task")
-    terminal.say(
-        f"On {tried}: {result.won:,} won and {result.lost:,} lost against {result.parent}.", bold=True
-    )
+    scores = f"{show_score(result.score)} against {show_score(result.parent_score)} for {result.parent}"
+    if any(task.parent_score is not None for task in result.per_task.values()):
+        terminal.say(
+            f"On {tried}: {result.won:,} won and {result.lost:,} lost against {result.parent}.", bold=True
+        )
+        terminal.say(f"Score on the tasks that both ran: {scores}.")
+    else:
+        terminal.say(f"On {tried}: a score of {scores}.", bold=True)
     if refused := sorted({host for task in result.per_task.values() for host in task.refused_hosts}):
         terminal.say(f"evolver refused its connection to {some(refused)}. Only the user can allow a host.")
     if result.use and result.parent_use:

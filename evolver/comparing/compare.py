@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -95,18 +94,18 @@ def _run(project: Project, setup: Setup) -> Experiment:
     folder = workspace.private / "pairs"
     base, head = setup.sides
     sides = (
-        replace(evaluator.load_apart(HEAD, folder), variables=head.variables),
-        replace(evaluator.load_apart(BASELINE, folder), variables=base.variables),
+        evaluator.aside(HEAD, folder=folder, variables=head.variables),
+        evaluator.aside(BASELINE, folder=folder, variables=base.variables),
     )
-    for warning in evaluator.executor.import_warnings(sides[0].program):
+    for warning in project.executor.import_warnings(sides[0].program):
         report.warning(warning)
         setup.surroundings.note_import(warning)
     seed, repeats = workspace.origin.fingerprint, project.config.eval.repeats
-    experiment = Experiment(evaluator, sides, workspace.all_tasks, seed, report, repeats)
+    experiment = Experiment(evaluator, project.scheduler, sides, workspace.all_tasks, seed, report, repeats)
 
     def after_first_pairs(pairs: Sequence[PairKey]) -> None:
         _require_a_working_side(experiment, pairs, setup)
-        evaluator.fit_jobs(*(Totals(evaluator, side).load for side in reversed(sides)))
+        project.scheduler.fit_jobs(*(Totals(evaluator, side).load for side in reversed(sides)))
 
     experiment.run_all(after_first_pairs)
     experiment.score()
@@ -117,8 +116,8 @@ def _run(project: Project, setup: Setup) -> Experiment:
 def _require_no_refusal(project: Project) -> None:
     """Stops for a host that the head's build wants, since the head is the user's own code too."""
     evaluator = project.evaluator
-    evaluator.wanted_hosts.users_own.add(HEAD)
-    built = evaluator.preparer.prepare(evaluator.load(HEAD)).build
+    project.wanted_hosts.users_own.add(HEAD)
+    built = evaluator.load(HEAD).prepare().build
     refused = built.build.refused if built else ()
     if hosts := list(filter(project.services.sandbox.hosts.awaits_choice, refused)):
         raise HostsWanted(WantedHost(host, "the build") for host in hosts)
@@ -167,7 +166,7 @@ def _with_checks(comparison: Comparison, project: Project, setup: Setup) -> Comp
 
     project.services.report.progress(f"{setup.head.name}: checks")
     results = project.checks.before(
-        evaluator.preparer.prepare(evaluator.load(HEAD)).program,
+        evaluator.load(HEAD).prepare().program,
         evaluator.load(BASELINE).program,
         smoke,
         variables=head.variables,

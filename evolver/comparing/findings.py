@@ -27,7 +27,7 @@ def comparison_of(
     (head, base), test = experiment.sides, PairedTest(experiment, ALPHA)
     if test.samples is None or test.delta is None:
         raise OutsideError("The scorer gave no score for these outputs.", "Check that it works on them.")
-    ours, theirs = (side.scores(experiment.failure_score) for side in experiment.sides)
+    ours, theirs = (side.scores() for side in experiment.sides)
     shared = sorted(ours.keys() & theirs.keys())
     apart = differences([ours[task] for task in shared], [theirs[task] for task in shared])
     guards = check_guards(head, base, project.config)
@@ -35,7 +35,7 @@ def comparison_of(
     our_runs, their_runs = (list(side.journal.runs.values()) for side in experiment.sides)
     our_use, their_use = experiment.per_task()
     caveats = list(setup.caveats)
-    if not project.evaluator.executor.confined:
+    if not project.executor.confined:
         caveats.append("Both sides ran unconfined, so nothing kept them from the answers.")
     caveats += connection_caveats(
         our_runs, their_runs, metered=experiment.metered, may_name=lambda run: False

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from evolver.comparing.fairness import history_caveats, scoring_caveats
 from evolver.comparing.sides import Revision, harness_of, open_revision, require_entry
-from evolver.comparing.surroundings import Side, Surroundings, change_caveats
+from evolver.comparing.surroundings import ComparedSide, Surroundings, change_caveats
 from evolver.errors import InputError
 from evolver.initialising.earlier_tasks import read_earlier_tasks
 from evolver.initialising.inputs import InitInputs, read_inputs
@@ -43,7 +43,7 @@ class Setup:
     shown: list[Task]
     """Those whose text may be shown."""
     caveats: list[str]
-    sides: tuple[Side, Side]
+    sides: tuple[ComparedSide, ComparedSide]
     """The base, and the head."""
     surroundings: Surroundings
 
@@ -101,7 +101,7 @@ def set_up(
     # All are scored as one split. No warning quotes a validation task.
     split = "search" if len(shown) == len(tasks) else "validation"
     tasks = [task.model_copy(update={"split": split}) for task in tasks]
-    sides = Side(base, base_harness), Side(head, inputs.harness)
+    sides = ComparedSide(base, base_harness), ComparedSide(head, inputs.harness)
     answers = list(map(workspace.to_user_path, inputs.origin.answer_paths))
     if project:
         answers += map(project.to_user_path, project.origin.answer_paths)
@@ -204,7 +204,10 @@ def _read(
 
 
 def _lay_out(
-    workspace: Workspace, inputs: InitInputs, sides: tuple[Side, Side], surroundings: Surroundings
+    workspace: Workspace,
+    inputs: InitInputs,
+    sides: tuple[ComparedSide, ComparedSide],
+    surroundings: Surroundings,
 ) -> None:
     base, head = sides
     config = inputs.stored_config.model_copy(update={"harness": surroundings.harness})

@@ -35,7 +35,7 @@ _INSTALLS = re.compile(r"\b(npm|pnpm|yarn|bun|pip3?|uv|poetry|pdm) (install|ci|i
 
 
 @dataclass
-class Side:
+class ComparedSide:
     revision: Revision
     harness: HarnessSource
     read_files: dict[str, Path] = field(default_factory=dict)
@@ -56,7 +56,12 @@ class Surroundings:
     """Fills in both sides. `answers` are the user's files that no version may read."""
 
     def __init__(
-        self, base: Side, head: Side, working: Path, harness: HarnessConfig, answers: Iterable[Path]
+        self,
+        base: ComparedSide,
+        head: ComparedSide,
+        working: Path,
+        harness: HarnessConfig,
+        answers: Iterable[Path],
     ) -> None:
         self._sides = base, head
         self._working = working
@@ -154,7 +159,7 @@ class Surroundings:
             update["build_inputs"] = (*harness.build_inputs, *(f"/{home}" for home in homes))
         self.harness = harness.model_copy(update=update)
 
-    def _files_in(self, place: Path, side: Side, name: str) -> dict[Path, Path]:
+    def _files_in(self, place: Path, side: ComparedSide, name: str) -> dict[Path, Path]:
         """Returns the real files that a version could read at `place`, by their path from there."""
         paths = [place]
         borrowed = side.revision.export.borrowed if side.revision.export else set()
@@ -222,7 +227,7 @@ class Surroundings:
                     )
 
 
-def change_caveats(base: Side, head: Side, tasks: Sequence[Task], working: Path) -> list[str]:
+def change_caveats(base: ComparedSide, head: ComparedSide, tasks: Sequence[Task], working: Path) -> list[str]:
     """Returns a caveat if the head's files quote tasks, and one if git does not hold all that are new."""
     caveats = []
     if quoted := newly_quoted(tasks, head.files, base.files):

@@ -1,6 +1,6 @@
 """How the results of single tasks add up to a version's score.
 
-Nearly always that is a mean, which `weights.py` may weigh. `pooled.py` has the other case, and
+Nearly always that is a mean, which only `--scorer balanced` weighs. `pooled.py` has the other case, and
 callers need not know which holds.
 """
 
@@ -10,13 +10,12 @@ from functools import cached_property
 from typing import Protocol
 
 from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.pooled import PooledScore, is_pooled, pooled_samples
-from evolver.evaluation.race_order import RaceOrder
+from evolver.evaluation.loaded import LoadedVersion, RaceOrder
+from evolver.evaluation.pooled import PooledScore
 from evolver.evaluation.samples import PairedSamples, clusters
-from evolver.evaluation.weights import task_weights, weighted_mean, weighted_samples
+from evolver.scoring.table import scorer_named
 from evolver.selection.race import Standings
-from evolver.types.tasks import Split, Task
+from evolver.types.tasks import SPLITS, Split, Task
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal, mean
 from evolver.workspace.stored import Record
@@ -47,8 +46,8 @@ class Aggregation(Protocol):
 
 
 def aggregation_of(evaluator: Evaluator, *versions: LoadedVersion) -> Aggregation:
-    """By all that the scorer has said so far, of finished versions and of these."""
-    if is_pooled(evaluator.history.records, versions):
+    """Returns the way to add up, by all that the scorer has said so far of finished versions and of these."""
+    if _is_pooled(evaluator.history.records, versions):
         return PooledScore(evaluator)
     return MeanOfTasks(evaluator)
 
@@ -58,12 +57,12 @@ def can_race(workspace: Workspace, records: Sequence[Record], *versions: LoadedV
 
     With weights, a few heavy tasks that are still to come can outweigh all that went before.
     """
-    return workspace.is_split and not is_pooled(records, versions) and not task_weights(workspace)
+    return workspace.is_split and not _is_pooled(records, versions) and not task_weights(workspace)
 
 
 def stored_samples(journal: Journal, failure_score: float, weights: Mapping[str, float]) -> list[float]:
     """The values behind a finished version's score, for its interval."""
-    return pooled_samples(journal) or weighted_samples(journal.scores(failure_score), weights)
+    return _pooled_samples(journal) or weighted_samples(journal.scores(failure_score), weights)
 
 
 @dataclass(frozen=True)
@@ -146,6 +145,42 @@ class MeanOfTasks:
         return task_weights(self.evaluator.workspace)
 
     def _scores(self, version: LoadedVersion) -> dict[str, float]:
-        scores = version.scores(self.evaluator.failure_score)
+        scores = version.scores()
         second = self.second_runs.get(version.name, {})
         return scores | {task: mean([scores[task], score]) for task, score in second.items()}
+
+
+def task_weights(workspace: Workspace) -> dict[str, float]:
+    """Returns how much each task counts, so that all classes weigh the same. Empty where all tasks do."""
+    weigh = scorer_named(workspace.config().eval.scorer).weigh
+    if weigh is None:
+        return {}
+    weights: dict[str, float] = {}
+    for split in SPLITS:
+        weights |= weigh(workspace.tasks(split))
+    return weights if any(weight != 1 for weight in weights.values()) else {}
+
+
+def weighted_mean(scores: Mapping[str, float], weights: Mapping[str, float]) -> float:
+    shares = {task: weights.get(task, 1.0) for task in scores}
+    return mean([scores[task] * share for task, share in shares.items()]) / mean(shares.values())
+
+
+def weighted_samples(scores: Mapping[str, float], weights: Mapping[str, float]) -> list[float]:
+    """Returns stand-ins for the scores, whose plain mean has the weighted one's value and uncertainty."""
+    if not weights or not scores:
+        return list(scores.values())
+    centre, usual = weighted_mean(scores, weights), mean([weights[task] for task in scores])
+    return [centre + (score - centre) * weights[task] / usual for task, score in scores.items()]
+
+
+def _is_pooled(records: Sequence[Record], versions: Sequence[LoadedVersion]) -> bool:
+    """Says whether any batch's figure was no mean, which settles it for the whole project."""
+    if any(record.pooled for record in records):
+        return True
+    journals = [journal for version in versions for journal in version.journals]
+    return any(batch.not_a_mean for journal in journals for batch in journal.batches)
+
+
+def _pooled_samples(journal: Journal) -> list[float]:
+    return [value for part in journal.pooled.values() for value in part.pseudo_values]

@@ -6,7 +6,6 @@ do the two runs of each. A pair is kept, scored and run again only as a whole.
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from evolver.errors import OutsideError
@@ -15,6 +14,7 @@ from evolver.evaluation.evaluator import Evaluator, ScorerFault, scoring_error
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.samples import PairedSamples
 from evolver.evaluation.savings import PairedUse, paired_use
+from evolver.evaluation.scheduler import Scheduler
 from evolver.evaluation.totals import per_task
 from evolver.reporter import Reporter
 from evolver.scoring.table import scorer_named
@@ -38,6 +38,7 @@ class Experiment:
     def __init__(
         self,
         evaluator: Evaluator,
+        scheduler: Scheduler,
         sides: tuple[LoadedVersion, LoadedVersion],
         tasks: Sequence[Task],
         seed: str,
@@ -47,9 +48,10 @@ class Experiment:
         """`sides` have journals of their own, which hold nothing but this experiment."""
         self.sides = sides
         self.tasks = tasks
-        self.failure_score = evaluator.failure_score
+        self.failure_score = sides[0].failure_score
         self.metered = evaluator.config.run.gateway
         self._evaluator = evaluator
+        self._scheduler = scheduler
         self._report = report
         self._seed = seed
         self.repeats = repeats
@@ -92,7 +94,7 @@ class Experiment:
         """Runs those that are missing. One that was cut in half starts again, and a second outage ends it."""
         had_outage = False
         while left := [pair for pair in pairs if not self._has_run(pair)]:
-            self._evaluator.preparer.prepare_side_by_side(self.sides, self._seed)
+            self.sides[0].prepare_beside(self.sides[1], self._seed)
             self.void(left)
             try:
                 self._run_once(left)
@@ -112,14 +114,14 @@ class Experiment:
             ]
             size = _JUDGED_TOGETHER if scorer.may_ask_judge else max(1, len(tasks))
             for start in range(0, len(tasks), size):
-                with self._evaluator.gateway.fresh_replies():
+                with self._evaluator.fresh_replies():
                     self._score(tasks[start : start + size], repeat)
 
     def samples(self) -> PairedSamples | None:
         """Scores all pairs, and returns the values behind both sides' scores."""
         self.score()
         splits = [split for split in SPLITS if any(task.split == split for task in self.tasks)]
-        with self._evaluator.gateway.fresh_replies():
+        with self._evaluator.fresh_replies():
             return aggregation_of(self._evaluator, *self.sides).pair(*self.sides, splits)
 
     def scores(self) -> dict[tuple[str, int], tuple[float, float]]:
@@ -139,7 +141,7 @@ class Experiment:
 
     def outputs(self, tasks: Sequence[Task], repeat: int) -> list[dict[str, Json]]:
         """Returns each side's outputs by task, without those of failed runs."""
-        return [self._evaluator.outputs(side, tasks, repeat) for side in self.sides]
+        return [side.outputs(tasks, repeat) for side in self.sides]
 
     def some_outputs(self) -> list[dict[str, Json]]:
         """Returns each side's first outputs, on as many tasks as are quick to read."""
@@ -160,25 +162,26 @@ class Experiment:
 
         Returns each new run, and whether it did better than the one that counts.
         """
-        evaluator = self._evaluator
         scopes: dict[str | None, list[PairKey]] = {}
         for task, repeat in pairs:
             scopes.setdefault(self._reply_scopes.get((task.id, repeat)), []).append((task, repeat))
-        with evaluator.trial_of(self.sides[1].name) as again:
-            for scope, some in scopes.items():
-                with evaluator.gateway.fresh_replies(scope):
-                    evaluator.scheduler.run_once([(again, *pair) for pair in some], lambda _: None)
-            runs, scores = again.journal.runs, self.scores()
-            return [
-                (runs[task.id, repeat], self._does_better(again, task, repeat, scores.get((task.id, repeat))))
-                for task, repeat in pairs
-                if (task.id, repeat) in runs
-            ]
+        side = self.sides[1]
+        again = self._evaluator.aside(side.name, replay_scope=side.replay_scope, variables=side.variables)
+        again.prepare()  # first, since a build's calls are always replayed
+        for scope, some in scopes.items():
+            with self._evaluator.fresh_replies(scope):
+                self._scheduler.run_once([(again, *pair) for pair in some], lambda _: None)
+        runs, scores = again.journal.runs, self.scores()
+        return [
+            (runs[task.id, repeat], self._does_better(again, task, repeat, scores.get((task.id, repeat))))
+            for task, repeat in pairs
+            if (task.id, repeat) in runs
+        ]
 
     def _does_better(
         self, again: LoadedVersion, task: Task, repeat: int, scores: tuple[float, float] | None
     ) -> bool:
-        new, (ours, theirs) = self._evaluator.outputs(again, [task], repeat), self.outputs([task], repeat)
+        new, (ours, theirs) = again.outputs([task], repeat), self.outputs([task], repeat)
         if not new or _equal(new, theirs):
             return False
         if scores is None or _equal(new, ours):
@@ -201,9 +204,9 @@ class Experiment:
         which = "test tasks" if pairs[0][0].split == "test" else "side by side"
         label, total = f"{self.sides[0].name}, {which}", 2 * len(self.pairs)
         later = 2 * len(self.missing()) - len(runs)
-        with self._evaluator.gateway.fresh_replies() as scope:
+        with self._evaluator.fresh_replies() as scope:
             self._reply_scopes |= {(task.id, repeat): scope for task, repeat in pairs}
-            self._evaluator.scheduler.run_once(
+            self._scheduler.run_once(
                 runs, lambda left: self._report.progress(label, total - later - left, total)
             )
 
@@ -233,10 +236,10 @@ class Experiment:
 
     def _ask_twice(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> Marks:
         """Asks the scorer. What is unscored twice is the scorer's own doing. An outage or the cap raises."""
-        marks = self._evaluator.ask_scorer(tasks, outputs)
+        marks = self._evaluator.score(tasks, outputs)
         if isinstance(scoring_error(marks), ScorerFault):
             again = [task for task in tasks if isinstance(marks.outcomes.get(task.id), Unscored)]
-            second = self._evaluator.ask_scorer(again, {task.id: outputs[task.id] for task in again})
+            second = self._evaluator.score(again, {task.id: outputs[task.id] for task in again})
             marks = marks.model_copy(update={"outcomes": marks.outcomes | second.outcomes})
         error = scoring_error(marks)
         if error and not isinstance(error, ScorerFault):
@@ -249,11 +252,6 @@ class Experiment:
         error = scoring_error(Marks(outcomes=dict(outcomes)))
         if error and declined > max(2, len(outcomes) / 2):
             raise error
-
-
-def unshared(ours: LoadedVersion, theirs: LoadedVersion) -> tuple[LoadedVersion, LoadedVersion]:
-    """Returns sides that share no reply, not even to an identical request, as timing needs."""
-    return replace(ours, replay_scope=" ours"), replace(theirs, replay_scope=" theirs")
 
 
 def _equal(one: Json, other: Json) -> bool:

@@ -1,14 +1,51 @@
-"""A version as the evaluator sees it: its files, and the runs that it has so far."""
+"""A version that is ready to be measured: its files, its runs so far, and the order of its tasks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from evolver import state
+from evolver.config import Config
+from evolver.evaluation.preparation import Prepared, Preparer
+from evolver.selection.schedule import FIRST_BATCH, race_order
+from evolver.state import History
+from evolver.types.base import Json
 from evolver.types.runs import Program
-from evolver.types.tasks import Failed, Scored
+from evolver.types.tasks import Failed, Scored, Split, Task
 from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
-from evolver.workspace.programs import read_program
-from evolver.workspace.stored import Record
+from evolver.workspace.traces import read_output, read_raw_output
+
+TRIAL_TASKS = 3
+"""So many show whether a version runs at all."""
+
+
+@dataclass(frozen=True)
+class RaceOrder:
+    """The order in which one version meets the tasks."""
+
+    search: list[Task]
+    validation: list[Task]
+
+    @classmethod
+    def of(
+        cls, workspace: Workspace, version: str, seed: int, best_scores: Mapping[str, float]
+    ) -> "RaceOrder":
+        def shuffled(split: Split) -> list[Task]:
+            tasks = {task.id: task for task in workspace.tasks(split)}
+            return [tasks[task] for task in race_order(list(tasks), seed, version, best_scores)]
+
+        return cls(shuffled("search"), shuffled("validation"))
+
+    @property
+    def tasks(self) -> list[Task]:
+        return self.search + self.validation
+
+    def first(self, search: int, validation: int) -> list[Task]:
+        return self.search[:search] + self.validation[:validation]
+
+    def opening(self) -> list[Task]:
+        """Returns the tasks that every race starts with, whatever its scores."""
+        return self.search[:FIRST_BATCH]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,39 +57,61 @@ class LoadedVersion:
     sealed: Journal | None
     """The runs that its verdict rests on, once it has one. Its folder is not written to again."""
     models: Collection[str] | None
-    """That it may call. None allows any."""
+    """The models that it may call. None allows any."""
     judged: bool
     """It has its verdict, so it is too late to reject it."""
     public: bool
     """Its search tasks' traces go to its folder, where proposers read them."""
-    replay_scope: str = ""
+    replay_scope: str
     """Its model calls replay only those that were made under the same scope."""
+    confined: bool
+    """Its new runs are held in the sandbox."""
+    _history: History
+    _config: Config
+    _preparer: Preparer
+    _orders: dict[int, RaceOrder] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
     """What its runs get on top of the project's environment."""
 
-    @classmethod
-    def load(
-        cls, workspace: Workspace, name: str, models: Collection[str] | None, record: Record | None
-    ) -> "LoadedVersion":
-        program, journal = read_program(workspace.version_dir(name)), Journal(workspace, name)
-        if record is None or record.reopened:
-            return cls(name, program, journal, None, models, judged=record is not None, public=True)
-        return cls(
-            name, program, Journal(workspace, name, test=True), journal, models, judged=True, public=False
-        )
+    @property
+    def failure_score(self) -> float:
+        return self._config.eval.failure_score or 0.0
+
+    def prepare(self) -> Prepared:
+        """Installs its packages and builds it, unless that is cached. Raises BuildFailed."""
+        return self._preparer.prepare(self)
+
+    def prepare_beside(self, other: "LoadedVersion", seed: str) -> None:
+        """Prepares both sides of an experiment, so that neither has the newer build."""
+        self._preparer.prepare_side_by_side((self, other), seed)
+
+    def build_figures(self) -> dict[str, Json]:
+        """Returns the `build` and `packages` of its history row."""
+        return self._preparer.figures(self)
+
+    def race_order(self, iteration: int) -> RaceOrder:
+        """Returns its tasks, balanced on the best version before the iteration: no sibling moves them."""
+        if iteration not in self._orders:
+            workspace, scores = self._history.workspace, {}
+            if earlier := self._history.before(iteration):
+                best = state.best(earlier).version
+                journal = self.sealed if self.sealed and best == self.name else Journal(workspace, best)
+                scores = journal.scores(self.failure_score)
+            self._orders[iteration] = RaceOrder.of(workspace, self.name, self._config.evolution.seed, scores)
+        return self._orders[iteration]
 
     def journal_of(self, task: str, repeat: int) -> Journal:
-        """The one that holds this run, or will."""
+        """Returns the journal that holds this run, or will."""
         return self.sealed if self.sealed and (task, repeat) in self.sealed.runs else self.journal
 
     @property
     def journals(self) -> list[Journal]:
         return [self.sealed, self.journal] if self.sealed else [self.journal]
 
-    def scores(self, failure_score: float) -> dict[str, float]:
-        """A task that its verdict rests on keeps that score, though it is run again later."""
-        sealed = self.sealed.scores(failure_score) if self.sealed else {}
-        return self.journal.scores(failure_score) | sealed
+    def scores(self) -> dict[str, float]:
+        """Returns each task's score. One that its verdict rests on stays, though the task runs again."""
+        sealed = self.sealed.scores(self.failure_score) if self.sealed else {}
+        return self.journal.scores(self.failure_score) | sealed
 
     def outcome(self, task: str, repeat: int) -> Scored | Failed | None:
         return self.journal_of(task, repeat).outcome((task, repeat))
@@ -60,3 +119,21 @@ class LoadedVersion:
     def awaits_score(self, task: str, repeat: int) -> bool:
         journal = self.journal_of(task, repeat)
         return journal is self.journal and (task, repeat) not in journal.scorer_saw
+
+    def outputs(self, tasks: Sequence[Task], repeat: int = 0) -> dict[str, Json]:
+        """Returns the unmasked outputs of the runs that did not fail. To show one, use `shown_output`."""
+        outputs = {}
+        for task in tasks:
+            journal = self.journal_of(task.id, repeat)
+            run = journal.runs.get((task.id, repeat))
+            if run and not isinstance(journal.outcome((task.id, repeat)), Failed):
+                outputs[task.id] = read_raw_output(self._history.workspace, journal, run)
+        return outputs
+
+    def shown_output(self, task: Task) -> Json:
+        """Returns the masked output of a task's first run, or None if that failed."""
+        journal = self.journal_of(task.id, 0)
+        run = journal.runs.get((task.id, 0))
+        if run is None or isinstance(journal.outcome((task.id, 0)), Failed):
+            return None
+        return read_output(self._history.workspace, journal, run)

@@ -9,28 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evolver.evaluation.evaluator import Evaluator, ScorerFault, scoring_error
-from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.race_order import RaceOrder
+from evolver.evaluation.evaluator import RUN_ONLY, Evaluator, ScorerFault, scoring_error
+from evolver.evaluation.loaded import LoadedVersion, RaceOrder
 from evolver.evaluation.samples import PairedSamples, clusters
 from evolver.selection.intervals import Values, differences, groups, pseudo_values
 from evolver.selection.race import Standings
 from evolver.types.base import Json
 from evolver.types.tasks import Scored, Split, Task
-from evolver.workspace.journal import Journal, Pooled, mean
-from evolver.workspace.stored import Record
-
-
-def is_pooled(records: Sequence[Record], versions: Sequence[LoadedVersion]) -> bool:
-    """One batch whose figure was no mean settles it for the whole project."""
-    if any(record.pooled for record in records):
-        return True
-    journals = [journal for version in versions for journal in version.journals]
-    return any(batch.not_a_mean for journal in journals for batch in journal.batches)
-
-
-def pooled_samples(journal: Journal) -> list[float]:
-    return [value for part in journal.pooled.values() for value in part.pseudo_values]
+from evolver.workspace.journal import Pooled, mean
 
 
 @dataclass(frozen=True)
@@ -78,6 +64,10 @@ class PooledScore:
         widen = math.sqrt(self.evaluator.workspace.origin.splits["search"] / len(pooled.pseudo_values))
         return [pooled.score + (value - pooled.score) * widen for value in pooled.pseudo_values]
 
+    def figure(self, version: LoadedVersion, tasks: Sequence[Task]) -> float:
+        """Asks the scorer for its figure on these tasks, which the version has run. Nothing is stored."""
+        return self._mean_figure(tasks, self._outputs(version, tasks), version.failure_score)
+
     def _sizes(self, splits: Sequence[Split]) -> dict[Split, int]:
         sizes = self.evaluator.workspace.origin.splits
         return {split: sizes[split] for split in splits if sizes[split]}
@@ -100,21 +90,27 @@ class PooledScore:
                 return journal.pooled[split]
         evaluator = self.evaluator
         tasks = evaluator.workspace.tasks(split)
-        evaluator.run(version, tasks)
-        repeats = [
-            evaluator.outputs(version, tasks, repeat) for repeat in range(evaluator.config.eval.repeats)
-        ]
-        whole = mean([self._figure(tasks, outputs) for outputs in repeats])
+        evaluator.measure(version, tasks, RUN_ONLY)
+        repeats = self._outputs(version, tasks)
+        whole = self._mean_figure(tasks, repeats, version.failure_score)
         without_each = []
         for left_out in map(set, groups(len(tasks), clusters(tasks))):
             if rest := [task for place, task in enumerate(tasks) if place not in left_out]:
-                without_each.append(mean([self._figure(rest, outputs) for outputs in repeats]))
+                without_each.append(self._mean_figure(rest, repeats, version.failure_score))
         pooled = Pooled(split=split, score=whole, pseudo_values=pseudo_values(whole, without_each).tolist())
         version.journal.add(pooled)
         return pooled
 
-    def _figure(self, tasks: Sequence[Task], outputs: Mapping[str, Json]) -> float:
-        marks = self.evaluator.ask_scorer(
+    def _outputs(self, version: LoadedVersion, tasks: Sequence[Task]) -> list[dict[str, Json]]:
+        return [version.outputs(tasks, repeat) for repeat in range(self.evaluator.config.eval.repeats)]
+
+    def _mean_figure(
+        self, tasks: Sequence[Task], repeats: Sequence[Mapping[str, Json]], failure_score: float
+    ) -> float:
+        return mean([self._figure(tasks, outputs, failure_score) for outputs in repeats])
+
+    def _figure(self, tasks: Sequence[Task], outputs: Mapping[str, Json], failure_score: float) -> float:
+        marks = self.evaluator.score(
             tasks, {task.id: outputs[task.id] for task in tasks if task.id in outputs}
         )
         error = scoring_error(marks)
@@ -123,5 +119,4 @@ class PooledScore:
         if marks.pooled is not None:
             return marks.pooled
         outcomes = [marks.outcomes.get(task.id) for task in tasks]
-        failure_score = self.evaluator.failure_score
         return mean([outcome.score if isinstance(outcome, Scored) else failure_score for outcome in outcomes])

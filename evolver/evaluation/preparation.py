@@ -1,5 +1,7 @@
 """Makes a version ready to run: installs its new packages, then builds it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +15,6 @@ from evolver.builds.leftovers import LeftoverSearch
 from evolver.builds.store import key_of, prune
 from evolver.config import HarnessConfig
 from evolver.errors import OutsideError
-from evolver.evaluation.loaded import LoadedVersion
 from evolver.sandbox.addresses import canonical
 from evolver.state import History
 from evolver.types.base import Json
@@ -23,6 +24,7 @@ from evolver.workspace.programs import read_program
 
 if TYPE_CHECKING:
     from evolver.builds.packages import PackageLayer, PackageLayers
+    from evolver.evaluation.loaded import LoadedVersion
 
 _BYPASSED = (
     "It contacted the model provider's own address, past the gateway, and the baseline's build does not."
@@ -34,20 +36,20 @@ class Prepared:
     program: Program
     """As it runs: with its layer and its build's output, and without its leftovers."""
     build: CachedBuild | None = None
-    layer: "PackageLayer | None" = None
+    layer: PackageLayer | None = None
     leftovers: frozenset[str] = frozenset()
     """Those of its files that an earlier build made."""
 
 
 class Preparer:
-    """Thread-safe. With no builder and no layers, every version is ready as it is."""
+    """Installs and builds for versions, from any thread. With neither set up, each is ready as it is."""
 
     def __init__(
         self,
         history: History,
         harness: HarnessConfig,
         builder: Builder | None,
-        layers: "PackageLayers | None",
+        layers: PackageLayers | None,
     ) -> None:
         self._history, self._harness = history, harness
         self._builder, self._layers = builder, layers
@@ -111,7 +113,7 @@ class Preparer:
         return self._builder.try_once(BuildRequest(version.name, _unbuilt(prepared.program)))
 
     def figures(self, version: LoadedVersion) -> dict[str, Json]:
-        """The fields of its history row. It runs nothing, and leaves out what it does not find."""
+        """Returns the fields of its history row. It runs nothing, and leaves out what it does not find."""
         prepared = self._prepared.get(version) or self._find(version.name, version.program)
         figures: dict[str, Json] = {}
         if prepared.layer:
@@ -162,7 +164,7 @@ class Preparer:
             if part:
                 part.release(name, self._folders(self._latest[name]))
 
-    def _with_layer(self, prepared: Prepared, layer: "PackageLayer | None") -> Prepared:
+    def _with_layer(self, prepared: Prepared, layer: PackageLayer | None) -> Prepared:
         folder = self._layers.folder(layer) if self._layers and layer else None
         return replace(prepared, program=replace(prepared.program, packages=folder), layer=layer)
 

@@ -4,9 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from evolver.evaluation.aggregation import Aggregation, MeanOfTasks, aggregation_of, can_race
-from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.race_order import RaceOrder
+from evolver.evaluation.evaluator import Evaluator, Policy
+from evolver.evaluation.loaded import LoadedVersion, RaceOrder
 from evolver.evaluation.savings import paired_use
 from evolver.selection.effort import RaceRule, saving_bar
 from evolver.selection.race import Standings, luck_could_decide, next_batch
@@ -55,8 +54,7 @@ class Race:
             due = order.first(step.search, step.validation)
             ahead = order.first(step.ahead_search, step.ahead_validation)
             started.update(task.id for task in due + ahead)
-            evaluator.start(self.candidate, due + ahead)
-            evaluator.measure(self.candidate, due, of=len(order.tasks))
+            evaluator.measure(self.candidate, due, Policy(ahead=ahead, out_of=len(order.tasks)))
             if not self._can_race():
                 return None
             standings = scores.standings_after(step.search, step.validation, *sides, order, self.quoted)
@@ -93,9 +91,9 @@ class Race:
             return first
         second_runs = {}
         for side in (self.candidate, self.best):
-            with evaluator.another_sample(side.name, self.candidate.name) as again:
-                evaluator.measure(again, tasks)
-                second_runs[side.name] = again.scores(evaluator.failure_score)
+            again = evaluator.aside(side.name, replay_scope=self.candidate.name)
+            evaluator.measure(again, tasks)
+            second_runs[side.name] = again.scores()
         scores = MeanOfTasks(evaluator, second_runs)
         return Finish(
             scores.standings(self.candidate, self.best, self.order, self.quoted), scores, len(tasks)

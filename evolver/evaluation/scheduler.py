@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
@@ -9,24 +10,31 @@ from dataclasses import dataclass
 from functools import partial
 
 from evolver.builds.failure import BuildFailed
+from evolver.config import RunConfig
 from evolver.errors import BudgetSpent
-from evolver.evaluation.crowding import Crowding
 from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.pauses import Pauses
 from evolver.evaluation.task_runner import PendingRun, TaskRunner
 from evolver.gateway.refusals import refusal_error
+from evolver.reporter import Reporter
+from evolver.types.runs import TaskLoad
 from evolver.types.tasks import Task
+from evolver.wording import counted
 
 ATTEMPTS = 2
 """For a run that met a provider fault. The gateway has retried each call many times by then."""
 UNSCORED = "The task runs that met this are unscored, and count for nothing."
+_FRUITLESS_RETRIES = 3
+PAUSE_SEC = 2.0
+_BEAT_SEC = 0.25
+_MOST_PAUSES = 20
+"""A machine that stalls more often than this in one command would otherwise never finish a run."""
 
 
 class ForbiddenModel(Exception):
     """The version called a model that the baseline does not."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Wanted:
     version: LoadedVersion
     task: Task
@@ -54,12 +62,15 @@ class _Started:
 class Scheduler:
     """One thread starts and stores all runs, so the queue moves while its callers score or propose."""
 
-    def __init__(self, runner: TaskRunner, crowding: Crowding, max_runs: int | None) -> None:
-        self.crowding = crowding
-        self.runs_left = max_runs
+    def __init__(self, runner: TaskRunner, run: RunConfig, report: Reporter) -> None:
+        calm = runner.executor.default_jobs(None)
+        self.crowding = Crowding(run.jobs, None) if run.jobs else Crowding(calm, calm)
+        self.runs_left = run.max_task_runs
         self.runs_kept = 0
         """Of `runs_left`, for the certificate."""
         self._runner = runner
+        self._jobs_given = bool(run.jobs)
+        self._report = report
         self._pauses = Pauses()
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._changed = threading.Condition()
@@ -72,6 +83,21 @@ class Scheduler:
         self._thread = threading.Thread(target=self._serve, name="scheduler", daemon=True)
         self._thread.start()
 
+    def fit_jobs(self, baseline: TaskLoad, *others: TaskLoad) -> None:
+        """Sets how many tasks run at once by the heaviest of these loads, unless --jobs gives a number.
+
+        The time spent waiting is the baseline's, since the others may have been measured in a crowd.
+        """
+        if self._jobs_given or not baseline.wall_ms:
+            return
+        cpu_ms = max(load.cpu_ms for load in (baseline, *others))
+        memory_mb = max(load.memory_mb for load in (baseline, *others))
+        self.crowding.jobs = self._runner.executor.default_jobs(
+            TaskLoad(cpu_ms, cpu_ms + baseline.wall_ms - baseline.cpu_ms, memory_mb)
+        )
+        if not others:
+            self._report.detail(f"Running {counted(self.crowding.jobs, 'task')} at once.")
+
     def start(
         self, version: LoadedVersion, runs: Iterable[tuple[Task, int]], *, urgent: bool
     ) -> list[_Wanted]:
@@ -79,7 +105,7 @@ class Scheduler:
         runs = list(runs)
         if any((task.id, repeat) not in version.journal_of(task.id, repeat).runs for task, repeat in runs):
             try:
-                self._runner.preparer.prepare(version)  # in the caller's thread, so that the queue moves on
+                version.prepare()  # in the caller's thread, so that the queue moves on
             except BuildFailed:
                 if urgent:
                     raise
@@ -102,7 +128,7 @@ class Scheduler:
         self._wait(self.start(version, runs, urgent=True), tick)
 
     def run_once(self, runs: Iterable[tuple[LoadedVersion, Task, int]], tick: Callable[[int], None]) -> None:
-        """Starts them in this order, and none twice. One that a pause fell into is not stored."""
+        """Starts them in this order. None runs twice: one that is hit by a pause is left out."""
         asked = [_Wanted(version, task, repeat, once=True) for version, task, repeat in runs]
         with self._changed:
             self.require_open()
@@ -245,3 +271,70 @@ class Scheduler:
             self._wanted.pop((wanted.version, wanted.task.id, wanted.repeat), None)
         if any(wanted.watched for wanted in some):
             self._changed.notify_all()
+
+
+class Crowding:
+    """How many tasks run at once, and whether that is to blame for a time-out.
+
+    `calm` is a number of tasks that cannot slow each other. It is None where the user chose `jobs`.
+    """
+
+    def __init__(self, jobs: int, calm: int | None) -> None:
+        self.jobs = jobs
+        self.crowded_starts = 0
+        """Rises whenever a run starts in a crowd. A run during which it rose was in one."""
+        self._calm = calm
+        self._calm_running = 0
+        self._credit = _FRUITLESS_RETRIES
+
+    def admits(self, running: int, *, calm: bool) -> bool:
+        if self._calm and (calm or self._calm_running):
+            return running < self._calm
+        return running < self.jobs
+
+    def started(self, running: int, *, calm: bool) -> None:
+        self._calm_running += calm
+        if self._calm and running > 2 * self._calm:
+            self.crowded_starts += 1
+
+    def ended(self, *, calm: bool, timed_out: bool) -> None:
+        if not (calm and self._calm):
+            return
+        self._calm_running -= 1
+        if timed_out:
+            self._credit -= 1
+        else:
+            self._credit += 1
+            self.jobs = min(self.jobs, 2 * self._calm)
+
+    @property
+    def may_be_to_blame(self) -> bool:
+        """Not once time-outs have kept coming back in calm."""
+        return self._credit > 0
+
+
+class Pauses:
+    """Notices when evolver itself has stood still, as after Ctrl-Z or with a closed laptop."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._count = 0
+        self._last_beat = time.time()  # the monotonic clock stops while a laptop sleeps
+        self._closed = threading.Event()
+        threading.Thread(target=self._beat, name="pauses", daemon=True).start()
+
+    def count(self) -> int:
+        """Returns how many there have been. Whichever thread wakes first sees the latest."""
+        with self._lock:
+            now = time.time()
+            if now - self._last_beat > PAUSE_SEC:
+                self._count = min(self._count + 1, _MOST_PAUSES)
+            self._last_beat = now
+            return self._count
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _beat(self) -> None:
+        while not self._closed.wait(_BEAT_SEC):
+            self.count()

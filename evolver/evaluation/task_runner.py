@@ -5,16 +5,13 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from evolver.evaluation.bypass import BypassRule
-from evolver.evaluation.declined import DeclinedTasks
 from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.preparation import Preparer
-from evolver.evaluation.unmetered import UnmeteredCalls, unmetered_hosts
+from evolver.evaluation.unmetered import BypassRule, UnmeteredCalls, unmetered_hosts
 from evolver.evaluation.wanted_hosts import WantedHosts
 from evolver.gateway.gateway import Gateway, Ticket
 from evolver.integrations.langsmith.tracing import Tracer
@@ -25,6 +22,7 @@ from evolver.types.attachments import Attachments
 from evolver.types.calls import ModelCall, Refusal, Usage
 from evolver.types.runs import Execution, Executor, Job, Loading
 from evolver.types.tasks import Task
+from evolver.wording import counted, some
 from evolver.workspace import traces
 from evolver.workspace.files import encode
 from evolver.workspace.folder import Workspace
@@ -37,6 +35,40 @@ _UNNAMED_MODEL = (
 _DISK_FULL = os.strerror(errno.ENOSPC)
 _LITTLE_SPACE = 64 << 20
 _MAX_LOADING_TRACE_BYTES = 1 << 20
+
+
+class DeclinedTasks:
+    """Tells the user which tasks made a request that the provider refuses while it answers others.
+
+    Of held-out tasks it keeps no message, since a provider's error can quote the input.
+    """
+
+    def __init__(self) -> None:
+        self._search: dict[str, str] = {}
+        self._held_out: set[str] = set()
+
+    def add(self, task: Task, message: str) -> None:
+        if task.split == "search":
+            self._search[task.id] = message
+        else:
+            self._held_out.add(task.id)
+
+    def report(self, warn: Callable[[str], None]) -> None:
+        which = []
+        if self._search:
+            which.append(f"{counted(len(self._search), 'search task')} ({some(sorted(self._search))})")
+        if self._held_out:
+            which.append(counted(len(self._held_out), "held-out task"))
+        if not which:
+            return
+        lines = [
+            f"The provider answers other requests, but not those of {' and '.join(which)}.",
+            "The harness got the provider's error, and those runs count.",
+        ]
+        if self._search:
+            first = min(self._search)
+            lines.append(f"Task {first}: {self._search[first]}")
+        warn("\n  ".join(lines))
 
 
 @dataclass(frozen=True)
@@ -57,7 +89,6 @@ class TaskRunner:
     gateway: Gateway
     tracer: Tracer
     mask: Mask
-    preparer: Preparer
     wanted_hosts: WantedHosts
     declined: DeclinedTasks = field(default_factory=DeclinedTasks)
     unmetered: UnmeteredCalls = field(default_factory=UnmeteredCalls)
@@ -69,11 +100,13 @@ class TaskRunner:
     def launch(self, version: LoadedVersion, task: Task, repeat: int) -> PendingRun:
         given = task.for_harness()
         # By content, so that a task which keeps its id and changes is not answered from the cache.
-        key = f"{hashlib.sha256(encode(given)).hexdigest()}:{repeat}{version.replay_scope}"
+        key = f"{hashlib.sha256(encode(given)).hexdigest()}:{repeat}"
+        if version.replay_scope:
+            key += f" {version.replay_scope}"
         ticket = self.gateway.open("harness", replay_key=key, models=version.models)
         env = {**version.variables, **ticket.env, **self.tracer.harness_env(version.name, task, repeat)}
-        program = self.preparer.prepare(version).program
-        # Each version has its own journal, and so has each experiment and each trial.
+        program = version.prepare().program
+        # Each version has its own journal, and so has each experiment and each run aside.
         group = f"{task.split} {version.journal.file}"
         files = Attachments.named_in(given, task.files, self.workspace.file_store)
         job = Job(program, given, env, ticket.waited_sec, key, version.models, group, files)

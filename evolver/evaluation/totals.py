@@ -1,6 +1,6 @@
 """Adds up a version's journal: the figures of its history row, its `scores.json` and its timing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from evolver.evaluation.aggregation import aggregation_of
@@ -89,11 +89,11 @@ class Totals:
         score = self.score("validation")
         return None if score is None else ValidationMean(mean=score, tasks=len(self.ran("validation")))
 
-    def task_scores(self) -> dict[str, TaskScore]:
-        """Of the search tasks."""
-        scores = self._journal.scores(self._evaluator.failure_score)
+    def task_scores(self) -> Iterator[tuple[str, TaskScore]]:
+        """Yields each search task's id and score, one at a time, since they may be many."""
+        scores = self._journal.scores(self._version.failure_score)
         seen = [task for task in self.ran("search") if (task.id, 0) in self._journal.scorer_saw]
-        return {task.id: self._task_score(task, scores.get(task.id)) for task in seen}
+        return ((task.id, self._task_score(task, scores.get(task.id))) for task in seen)
 
     def timing(self) -> Json:
         times = {task.id: self._journal.runs[task.id, 0].ms for task in self.ran("search")}
@@ -106,9 +106,7 @@ class Totals:
             return said[0].feedback if said else {}
         if free:
             tasks = self.ran("search")
-            return self._evaluator.ask_scorer(
-                tasks, self._evaluator.outputs(self._version, tasks, 0)
-            ).feedback
+            return self._evaluator.score(tasks, self._version.outputs(tasks)).feedback
         return {"batches": [{"tasks": [*batch.marks, *batch.unmarked], **batch.feedback} for batch in said]}
 
     def _task_score(self, task: Task, score: float | None) -> TaskScore:
@@ -127,7 +125,7 @@ class Totals:
             fields["error"] = errors[0]
         if len(outcomes) > 1:
             fields["samples"] = [
-                outcome.score if isinstance(outcome, Scored) else evaluator.failure_score
+                outcome.score if isinstance(outcome, Scored) else self._version.failure_score
                 for outcome in outcomes
             ]
         fields["trace"] = f"traces/{evaluator.workspace.trace_names[task.id]}"

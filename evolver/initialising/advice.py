@@ -75,7 +75,7 @@ def _suggest_scorer(evaluator: Evaluator, baseline_score: float | None, report: 
 
 def _suggest_choice(tasks: Sequence[Task], score: float, evaluator: Evaluator, report: Reporter) -> None:
     """Suggests it in place of `contains`, and where the baseline is losing by the form of its replies."""
-    outputs = evaluator.outputs(evaluator.load(BASELINE), tasks, 0)
+    outputs = evaluator.load(BASELINE).outputs(tasks)
     scorer = ChoiceScorer(evaluator.workspace.all_tasks)
     would = sum(scorer.grade(task, outputs[task.id])[0] for task in tasks if task.id in outputs) / len(tasks)
     if scorer_named(evaluator.config.eval.scorer).finds_in_text or would >= score + _WORTH_SAYING:
@@ -93,7 +93,7 @@ def _constant_answer_warnings(evaluator: Evaluator, baseline_score: float | None
     kind = scorer_named(settings.scorer)
     rule = kind.rule(settings, evaluator.workspace.all_tasks)
     if kind is SCRIPT:
-        rule = _rule_like_script(tasks, evaluator.outputs(evaluator.load(BASELINE), tasks, 0), baseline_score)
+        rule = _rule_like_script(tasks, evaluator.load(BASELINE).outputs(tasks), baseline_score)
     if rule is None:
         return []
     verb = "scores" if kind.is_free else "would score about"
@@ -157,7 +157,7 @@ def _explain_zero_scores(evaluator: Evaluator, report: Reporter) -> bool:
         "That is usually a matter of format, and not of wrong answers."
     )
     tasks = [task for task, _ in scored[:_MOST_TASKS]]
-    outputs = evaluator.outputs(baseline, tasks, 0)
+    outputs = baseline.outputs(tasks)
     tried = [*_other_scorers(evaluator, tasks, outputs), *_other_fields(tasks, outputs)]
     best = max((score for _, score in tried), default=0.0)
     for flag, score in tried:

@@ -8,7 +8,8 @@ import hashlib
 from pathlib import Path
 
 from evolver.errors import InputError, OutsideError
-from evolver.evaluation.race_order import TRIAL_TASKS
+from evolver.evaluation.evaluator import RUN_ONLY
+from evolver.evaluation.loaded import TRIAL_TASKS
 from evolver.initialising.draft_options import DRAFT, require_free_name
 from evolver.initialising.draft_prompt import draft_prompt
 from evolver.intake.stack import detect_stack
@@ -36,7 +37,7 @@ DRAFT_CAVEAT = (
 def draft_baseline(project: Project, model: str | None) -> None:
     workspace, services = project.history.workspace, project.services
     _check_provider(project, model)
-    _ = project.evaluator.scorer  # one that cannot be made is refused before a draft is paid for
+    project.scorer()  # one that cannot be made is refused before a draft is paid for
     waiting, rounds = _waiting_file(project, model), project.config.evolution.max_repair_rounds
     if waiting.exists():
         services.report.note("Going on with the draft of an earlier `init`.")
@@ -144,8 +145,8 @@ def _try(project: Project, model: str | None, waiting: Path) -> tuple[str | None
     evaluator = project.evaluator
     _make_baseline(project, waiting.read_bytes())
     baseline = evaluator.load(BASELINE)
-    tasks = evaluator.race_order(BASELINE, 0).search[:TRIAL_TASKS]
-    evaluator.run(baseline, tasks)
+    tasks = baseline.race_order(0).search[:TRIAL_TASKS]
+    evaluator.measure(baseline, tasks, RUN_ONLY)
     runs = [baseline.journal.runs[task.id, 0] for task in tasks]
     others = sorted({name for run in runs for name in run.models} - {model})
     if model and others:

@@ -52,11 +52,13 @@ def initialise(
             write_earlier_tasks(draft, seen, inputs.tasks)
             draft.save(looks)
             recognise_draft(draft, earlier)
-            with start_project(draft, inputs.config, on_event) as opened:
+            config = inputs.config
+            del inputs  # the project reads its own copy of the tasks
+            with start_project(draft, config, on_event) as opened:
                 if harness is None:
                     draft_baseline(opened, options.get("model"))
                 _score_and_advise(opened, options)
-                opened.evaluator.preparer.prune()
+                opened.preparer.prune()
             if harness is None:
                 hand_in_draft(draft)
             if to_save is not None:

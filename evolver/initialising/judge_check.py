@@ -29,7 +29,7 @@ def check_judge(evaluator: Evaluator, report: Reporter) -> None:
         return
     low, high = _scale([task.rating for task in evaluator.workspace.all_tasks if task.rating is not None])
     middle = (low + high) / 2
-    search = evaluator.race_order(BASELINE, 0).search
+    search = evaluator.load(BASELINE).race_order(0).search
     rated = [
         _without_itself(task) for task in search if task.logged_output and task.rating not in (None, middle)
     ]
@@ -75,7 +75,7 @@ def _without_itself(task: Task) -> Task:
 
 
 def _grades(tasks: Sequence[Task], evaluator: Evaluator, report: Reporter) -> list[tuple[Task, Scored]]:
-    marks = evaluator.ask_scorer(tasks, {task.id: task.logged_output for task in tasks})
+    marks = evaluator.score(tasks, {task.id: task.logged_output for task in tasks})
     error = scoring_error(marks)
     if error and not isinstance(error, ScorerFault):
         raise error

@@ -11,19 +11,19 @@ from evolver.wording import counted
 
 
 def check_noise(evaluator: Evaluator, report: Reporter) -> None:
-    """For a baseline that has its record. With --repeats the user has already said that it is noisy."""
+    """Finds out whether the recorded baseline's scores vary between runs. --repeats says that they do."""
     workspace, history = evaluator.workspace, evaluator.history
     if evaluator.config.eval.repeats > 1:
         return
-    baseline, order = evaluator.load(BASELINE), evaluator.race_order(BASELINE, 1).search
+    baseline, again = evaluator.load(BASELINE), evaluator.aside(BASELINE, replay_scope="noise")
+    order = baseline.race_order(1).search
     changes: list[float] = []
     try:
-        with evaluator.another_sample(BASELINE, "noise") as again:
-            for count in noise_checks(evaluation_usd(workspace, history.rows, 1), len(order)):
-                evaluator.measure(again, order[:count])
-                changes = score_changes(baseline, again, order[:count], evaluator)
-                if any(changes):
-                    break
+        for count in noise_checks(evaluation_usd(workspace, history.rows, 1), len(order)):
+            evaluator.measure(again, order[:count])
+            changes = score_changes(baseline, again, order[:count])
+            if any(changes):
+                break
     except (BudgetSpent, ScorerFault):
         report.note("The check for noise could not be finished, so the harness is taken to be steady.")
         return

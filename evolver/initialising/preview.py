@@ -107,7 +107,7 @@ def describe_run(evaluator: Evaluator) -> str:
     lines = [*describe_task(task), "The baseline:"]
     if isinstance(outcome, Failed):
         return "\n".join([*lines, _line("failed", last_line(outcome.error))])
-    lines.append(_line("output", _shown(evaluator.shown_output(baseline, task))))
+    lines.append(_line("output", _shown(baseline.shown_output(task))))
     if outcome is None:
         lines.append(_line("score", "none of its own, since the scorer gives one for all tasks"))
     else:

@@ -9,8 +9,7 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from evolver import state
-from evolver.evaluation.aggregation import stored_samples
-from evolver.evaluation.weights import task_weights
+from evolver.evaluation.aggregation import stored_samples, task_weights
 from evolver.reports.charts import Branch, ChartAxis, frontier_chart, lineage_tree, losers_above, score_chart
 from evolver.reports.contents import Contents, FileDiff
 from evolver.reports.page import render_page

@@ -6,10 +6,16 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from evolver.gateway.endpoints import OPENROUTER_KEYS, OPENROUTER_VARIABLE
+from evolver.intake.stack import imported_names
 from evolver.sandbox.guest import env_files as hook
+from evolver.types.history import BASELINE
 from evolver.workspace.folder import Workspace
+from evolver.workspace.programs import read_program
 
 _NAMES = (".env", ".env.local")
+_OPENROUTER_URL = "https://openrouter.ai/api/v1"
+_BUILT_ON_LITELLM = ("dspy", "crewai")
 
 
 def read_environment(env_files: Iterable[Path]) -> dict[str, str]:
@@ -53,3 +59,22 @@ def _read(file: Path) -> dict[str, str | None]:
     with contextlib.suppress(FileNotFoundError), file.open(encoding="utf-8-sig", errors="replace") as text:
         return dotenv_values(stream=text)
     return {}
+
+
+def with_openrouter(environ: Mapping[str, str], workspace: Workspace) -> Mapping[str, str]:
+    """Names OpenRouter's URL for a harness that calls it through LiteLLM, so that it is metered.
+
+    Other clients have that URL written in them, and would send it the token in place of the key.
+    """
+    if environ.get(OPENROUTER_VARIABLE) or not any(map(environ.get, OPENROUTER_KEYS)):
+        return environ
+    baseline = read_program(workspace.version_dir(BASELINE))
+    modules, _ = imported_names(baseline.folder, baseline.files)
+    if any(map(_uses_litellm, modules)):
+        return {**environ, OPENROUTER_VARIABLE: _OPENROUTER_URL}
+    return environ
+
+
+def _uses_litellm(module: str) -> bool:
+    """Frameworks name their adapters after it, as in `smolagents.LiteLLMModel`."""
+    return "litellm" in module.lower().replace("_", "") or module.partition(".")[0] in _BUILT_ON_LITELLM

@@ -1,16 +1,18 @@
-"""A project's secrets, and the files of a version that hold one."""
+"""A project's secrets, the files of a version that hold one, and the paths that stay hidden."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from evolver.assets import asset
 from evolver.errors import InputError
 from evolver.gateway.providers import WITHHELD
 from evolver.runtime.environment import env_files_of, file_variables, read_environment
 from evolver.secrets import Mask, Secrets
 from evolver.types.history import BASELINE
+from evolver.vcs.git import git_dirs, work_tree
 from evolver.wording import listed
-from evolver.workspace.files import read_bytes, remove, walk
+from evolver.workspace.files import FOLDER, read_bytes, remove, walk
 from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import own_entries
 
@@ -81,6 +83,31 @@ def refuse_secrets(workspace: Workspace, version: str) -> None:
             f"Copy {workspace.version_dir(version)}, have the copy read the value from the environment, "
             "and hand it in with `evolver submit`. If a proposer wrote the secret there, replace the secret.",
         )
+
+
+def hidden_paths(workspace: Workspace) -> list[Path]:
+    """Returns the paths that hold answers or keys, which no confined process may read."""
+    origin, project = workspace.origin, workspace.project
+    users_files = [workspace.to_user_path(path) for path in (*origin.answer_paths, *origin.env_files)]
+    folders = [*_own_folders(workspace), *(path.parent for path in users_files)]
+    git_histories = {history for folder in set(folders) for history in git_dirs(folder)}
+    hidden = [*users_files, *sorted(git_histories), workspace.root, workspace.private]
+    hidden += project.glob(f"{FOLDER}*")
+    hidden += project.glob("evolver-report.*")
+    # The demo's answers lie inside evolver's own install.
+    if not project.is_relative_to(asset("examples")):
+        hidden.append(asset("examples"))
+    return hidden
+
+
+def source_folders(workspace: Workspace) -> list[Path]:
+    """Returns the project, the harness's own folder and their repositories, wherever they lie."""
+    folders = _own_folders(workspace)
+    return [*folders, *filter(None, map(work_tree, folders))]
+
+
+def _own_folders(workspace: Workspace) -> list[Path]:
+    return [workspace.project, workspace.to_user_path(workspace.origin.harness_root or "")]
 
 
 def _files(folder: Path) -> dict[str, Path]:

@@ -1,7 +1,8 @@
 """What every command that starts programs or calls models runs on."""
 
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,16 +13,17 @@ from evolver.gateway.budget import Budget
 from evolver.gateway.gateway import Gateway
 from evolver.integrations.langsmith.tracing import Tracer
 from evolver.reporter import Reporter
-from evolver.runtime.endpoints import served_by, with_openrouter
-from evolver.runtime.environment import dotenv_settings
-from evolver.runtime.hidden import hidden_paths, source_folders
+from evolver.runtime.environment import dotenv_settings, with_openrouter
 from evolver.runtime.hosts import host_rules
-from evolver.runtime.secrets import find_secrets, project_secrets
-from evolver.runtime.spending import SpendWriter
+from evolver.runtime.secrets import find_secrets, hidden_paths, project_secrets, source_folders
 from evolver.sandbox.box import Sandbox
 from evolver.secrets import Mask, Secrets
+from evolver.types.calls import Usage
 from evolver.types.events import Listener
 from evolver.workspace.folder import Workspace
+from evolver.workspace.stored import TotalSpend
+
+_SAVE_EVERY_SEC = 1.0
 
 
 @dataclass(frozen=True)
@@ -109,5 +111,47 @@ def _gateway(
         return Gateway(config.run, budget, environ, host=host)
     environ = with_openrouter(environ, workspace)
     return Gateway(
-        config.run, budget, environ, cache=workspace.cache_file, host=host, served_by=served_by(workspace)
+        config.run, budget, environ, cache=workspace.cache_file, host=host, served_by=_served_by(workspace)
     )
+
+
+class SpendWriter:
+    """Adds what a command pays to the project's `spend.json`, while it runs."""
+
+    def __init__(self, workspace: Workspace, budget: Budget) -> None:
+        self._workspace = workspace
+        self._budget = budget
+        self._earlier = workspace.spend().roles
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+
+    def save_soon(self) -> None:
+        """Saves in a moment, off the caller's thread, which is the gateway's."""
+        with self._lock:
+            if self._timer is None:
+                self._timer = threading.Timer(_SAVE_EVERY_SEC, self._save_quietly)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def save(self) -> None:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            spent = self._budget.spent()
+            if not spent:
+                return
+            roles = dict(self._earlier)
+            for role, usage in spent.items():
+                roles[role] = Usage.total([roles.get(role, Usage()), usage])
+            self._workspace.save(TotalSpend(roles=roles))
+
+    def _save_quietly(self) -> None:
+        with suppress(OSError):  # the command's own next write reports a full disk
+            self.save()
+
+
+def _served_by(workspace: Workspace) -> dict[str, str]:
+    """Returns, by the name that was asked for, the model that earlier replies named."""
+    roles = workspace.observed().snapshots.values()
+    return {asked: names[-1] for models in roles for asked, names in models.items() if names}

@@ -4,8 +4,10 @@ from itertools import islice
 
 from evolver.conditions.watch import ConditionsWatch
 from evolver.evaluation.evaluator import Evaluator
+from evolver.gateway.gateway import Gateway
 from evolver.scoring.kind import FIRST_REVISION
 from evolver.types.history import BASELINE
+from evolver.workspace.folder import Workspace
 from evolver.workspace.journal import Journal
 from evolver.workspace.stored import Conditions, Look, UpdateCounts
 from evolver.workspace.traces import read_trace
@@ -13,8 +15,8 @@ from evolver.workspace.traces import read_trace
 _TRACES = 20
 
 
-def adopt_conditions(evaluator: Evaluator, watch: ConditionsWatch) -> None:
-    """So that a change from now on is noticed."""
+def adopt_conditions(evaluator: Evaluator, watch: ConditionsWatch, gateway: Gateway) -> None:
+    """Gives today's conditions to the runs and certificates of release 1.0, which have none."""
     history, workspace = evaluator.history, evaluator.workspace
 
     def today(*names: str) -> Conditions:
@@ -23,7 +25,7 @@ def adopt_conditions(evaluator: Evaluator, watch: ConditionsWatch) -> None:
 
     for name in dict.fromkeys([history.best.version, BASELINE]):
         if history.record_of(name).conditions is None:
-            _hear_stored_replies(name, evaluator)
+            _hear_stored_replies(name, workspace, gateway)
             watch.note_snapshots()
             history.amend(name, conditions=today(name))
     looks = workspace.looks()
@@ -35,9 +37,9 @@ def adopt_conditions(evaluator: Evaluator, watch: ConditionsWatch) -> None:
         workspace.save(looks.model_copy(update={"latest": looks.latest | adopted}))
 
 
-def _hear_stored_replies(name: str, evaluator: Evaluator) -> None:
+def _hear_stored_replies(name: str, workspace: Workspace, gateway: Gateway) -> None:
     """Their traces still say which snapshot of the model answered."""
-    journal = Journal(evaluator.workspace, name)
+    journal = Journal(workspace, name)
     for run in islice((run for run in journal.runs.values() if run.usage), _TRACES):
-        for call in read_trace(evaluator.workspace, journal, run).calls:
-            evaluator.gateway.snapshots.add("harness", call.get("model"), call.get("reply"), replayed=True)
+        for call in read_trace(workspace, journal, run).calls:
+            gateway.snapshots.add("harness", call.get("model"), call.get("reply"), replayed=True)

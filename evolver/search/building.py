@@ -6,6 +6,7 @@ from pathlib import Path
 from evolver.builds.failure import BuildFailed
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.loaded import LoadedVersion
+from evolver.evaluation.preparation import Preparer
 from evolver.reporter import Reporter
 from evolver.sandbox.addresses import canonical
 from evolver.sandbox.guest.hosts import is_number
@@ -18,7 +19,7 @@ from evolver.wording import counted, last_line, listed, some
 def drop_leftovers(name: str, evaluator: Evaluator, report: Reporter) -> bool:
     """Prepares a version that has no verdict yet. Says whether its folder has changed."""
     version = evaluator.load(name)
-    leftovers = evaluator.preparer.prepare(version).leftovers
+    leftovers = version.prepare().leftovers
     if not leftovers:
         return False
     folder = version.program.folder
@@ -43,14 +44,13 @@ def _outermost_gone(folder: Path, file: str) -> str:
     return file
 
 
-def stop_if_no_build_works(failure: BuildFailed, evaluator: Evaluator) -> None:
-    """A candidate is not to blame for a host that is down."""
+def stop_if_no_build_works(failure: BuildFailed, best: LoadedVersion, preparer: Preparer) -> None:
+    """Stops if the best version's build now fails too: no candidate is to blame for a host's outage."""
     if failure.hosts == ():
         return
-    best = evaluator.history.best.version
-    if also := evaluator.preparer.failure_now(evaluator.load(best)):
+    if also := preparer.failure_now(best):
         raise broken_world(
-            best,
+            best.name,
             f"can no longer be built: {last_line(also.output)}",
             f"So the failed build of {failure.version} does not count, and it waits for its verdict.",
         )
@@ -58,7 +58,7 @@ def stop_if_no_build_works(failure: BuildFailed, evaluator: Evaluator) -> None:
 
 def build_caveats(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
     """A host's number may change from day to day, so it is new only where the baseline contacts none."""
-    build: Build | None = evaluator.preparer.figures(version).get("build")
+    build: Build | None = version.build_figures().get("build")
     baseline = evaluator.history.baseline.row.build
     if not (build and baseline):
         return []

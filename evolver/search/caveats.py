@@ -39,9 +39,7 @@ def race_connections(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
 def race_constant_output(version: LoadedVersion, evaluator: Evaluator) -> list[str]:
     tasks = evaluator.workspace.tasks(*SEEN)
     tasks = tasks[:: len(tasks) // _OUTPUTS_READ + 1]
-    caveat = constant_output_caveat(
-        *(evaluator.outputs(one, tasks, 0) for one in (version, evaluator.load(BASELINE)))
-    )
+    caveat = constant_output_caveat(*(one.outputs(tasks) for one in (version, evaluator.load(BASELINE))))
     return [caveat] if caveat else []
 
 

@@ -11,7 +11,8 @@ from evolver.conditions.changes import changes_between, describe
 from evolver.conditions.watch import ConditionsWatch
 from evolver.errors import EvolverError, InputError, OutsideError
 from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.experiment import Experiment, unshared
+from evolver.evaluation.experiment import Experiment
+from evolver.evaluation.scheduler import Scheduler
 from evolver.evaluation.totals import per_task
 from evolver.runtime.services import Services
 from evolver.search.caveats import certificate_caveats, project_caveats, version_caveats
@@ -37,6 +38,7 @@ from evolver.workspace.stored import Conditions
 @dataclass(frozen=True)
 class Certifier:
     evaluator: Evaluator
+    scheduler: Scheduler
     checks: Checks
     conditions: ConditionsWatch
     services: Services
@@ -46,7 +48,7 @@ class Certifier:
 
         `in_steps` tests earlier steps of a saving first, and gives the newest one that is proven.
         """
-        workspace, confined = self.evaluator.workspace, self.evaluator.executor.confined
+        workspace, confined = self.evaluator.workspace, self.evaluator.load(row.version).confined
         if not workspace.origin.splits["test"]:
             return Certificate(version=row.version, confined=confined, statement=NO_TASKS)
         if row.version == BASELINE:
@@ -88,7 +90,7 @@ class Certifier:
             return self._check_again(row, looks.certificates[row.version])
         if row.objective:
             require_measurable(row.objective.measure, row.against, workspace, self.evaluator.config)
-        repeats = affordable_repeats(row, self.evaluator, self.services.budget)
+        repeats = affordable_repeats(row, self.evaluator, self.scheduler, self.services.budget)
         certificate = self._take_look(row, OpenLook.begin(workspace, row, sequence, current, repeats))
         if not changes:  # else that was said above
             self._say_what_changed(row)
@@ -133,12 +135,15 @@ class Certifier:
     def _experiment(self, row: Version, other: str, look: OpenLook) -> Experiment:
         evaluator, history = self.evaluator, self.evaluator.history
         folder = look.folder if other == row.against else look.folder / other
-        sides = evaluator.load_apart(row.version, folder), evaluator.load_apart(other, folder)
-        if measure_of(row.objective) == "latency" and other == row.against:
-            sides = unshared(*sides)
-        evaluator.fit_jobs(history.baseline.load, *(history.record_of(side.name).load for side in sides))
+        timed = measure_of(row.objective) == "latency" and other == row.against
+        ours, theirs = ("ours", "theirs") if timed else ("", "")  # a shared reply would take no time
+        sides = (
+            evaluator.aside(row.version, folder=folder, replay_scope=ours),
+            evaluator.aside(other, folder=folder, replay_scope=theirs),
+        )
+        self.scheduler.fit_jobs(history.baseline.load, *(history.record_of(side.name).load for side in sides))
         tasks, report = evaluator.workspace.tasks("test"), self.services.report
-        return Experiment(evaluator, sides, tasks, look.look.seed, report, look.look.repeats)
+        return Experiment(evaluator, self.scheduler, sides, tasks, look.look.seed, report, look.look.repeats)
 
     def _run(self, row: Version, look: OpenLook, experiment: Experiment) -> str | None:
         """Says why the experiment is unfinished, if it is."""

@@ -1,17 +1,18 @@
 """Runs the project's named checks on a version."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from evolver.checks.guards import check_guard
 from evolver.checks.runner import Checks
 from evolver.config import Config
 from evolver.errors import InputError
-from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.evaluator import Evaluator, ScorerFault
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.metrics import metric_names, metric_values
 from evolver.runtime.services import Services
 from evolver.types.history import BASELINE, CheckResult
-from evolver.types.tasks import SEEN
+from evolver.types.tasks import SEEN, Failed, Task
 from evolver.wording import last_line, some
 from evolver.workspace.journal import Journal
 from evolver.workspace.stored import Defect
@@ -20,13 +21,25 @@ from evolver.workspace.stored import Defect
 def run_checks(
     name: str, smoke: Callable[[], str | None], evaluator: Evaluator, checks: Checks, services: Services
 ) -> list[CheckResult]:
-    """Those that need no measurements. `smoke` gives the error if the version does not run at all."""
+    """Runs the checks that need no measurements. `smoke` gives the error of a version that cannot run."""
     if not evaluator.config.checks:
         return []
     services.report.progress(f"{name}: checks")
     version, baseline = evaluator.load(name), evaluator.load(BASELINE)
-    results = checks.before(evaluator.preparer.prepare(version).program, baseline.program, smoke)
+    results = checks.before(version.prepare().program, baseline.program, smoke)
     return [result.model_copy(update={"output": services.mask.text(result.output)}) for result in results]
+
+
+def error_if_all_fail(version: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator) -> str | None:
+    """Measures the version on these tasks, and returns the first error if it fails every one."""
+    with suppress(ScorerFault):  # the race meets it again, and deals with it
+        evaluator.measure(version, tasks)
+    repeats = range(evaluator.config.eval.repeats)
+    outcomes = [version.outcome(task.id, repeat) for task in tasks for repeat in repeats]
+    errors = [outcome.error for outcome in outcomes if isinstance(outcome, Failed)]
+    if errors and len(errors) == len(outcomes):
+        return f"Task {tasks[0].id}: {errors[0]}"
+    return None
 
 
 def failed_checks(results: Sequence[CheckResult]) -> Defect | None:

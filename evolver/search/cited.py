@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from evolver.errors import BudgetSpent
 from evolver.evaluation.evaluator import Evaluator, ScorerFault
@@ -24,12 +23,11 @@ def run_cited_tasks(version: LoadedVersion, evaluator: Evaluator) -> dict[str, T
     tasks = cited(read_proposal(version.program.folder), left)[:MOST_CITED]
     if not tasks:
         return {}
-    with evaluator.trial_of(version.name, replay=True) as apart:
-        shown = replace(apart, public=True)
-        with contextlib.suppress(BudgetSpent, ScorerFault):  # the verdict stands without them
-            evaluator.measure(shown, tasks)
-        scores = Totals(evaluator, shown).task_scores()
-    return {task: score.model_copy(update={"counted": False}) for task, score in scores.items()}
+    shown = evaluator.aside(version.name, public=True)
+    with contextlib.suppress(BudgetSpent, ScorerFault):  # the verdict stands without them
+        evaluator.measure(shown, tasks)
+    scores = Totals(evaluator, shown).task_scores()
+    return {task: score.model_copy(update={"counted": False}) for task, score in scores}
 
 
 def cited(proposal: str, tasks: Sequence[Task]) -> list[Task]:

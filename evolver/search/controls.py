@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 from typing import Literal
 
 from evolver.errors import OutsideError
-from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.evaluator import Evaluator, Policy
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.selection.intervals import differences
 from evolver.selection.race import lead
+from evolver.state import History
 from evolver.types.tasks import Task
 from evolver.wording import last_line
 from evolver.workspace.earlier import set_runs_aside
@@ -26,7 +27,7 @@ class BrokenWorld(OutsideError):
 
 
 def breakage(runs: Collection[TaskRun], stored: LoadedVersion, *, metered: bool) -> str | None:
-    """What is wrong with nearly all of these runs, and was not wrong with the version's stored ones."""
+    """Returns what is wrong with nearly all of these runs, and was not with the version's stored ones."""
     before = _stored_runs(stored)
     if not runs or not before:
         return None
@@ -54,12 +55,12 @@ def breakage_now(name: str, evaluator: Evaluator, *, replay: bool = False) -> st
     stored = evaluator.load(name)
     tasks = [
         task
-        for task in _stored_tasks(stored, evaluator)
+        for task in _stored_tasks(stored, evaluator.history)
         if not stored.journal_of(task.id, 0).runs[task.id, 0].error
     ]
-    with evaluator.trial_of(name, replay=replay) as again:
-        evaluator.run(again, tasks[:_WORKING_TASKS])
-        runs = list(again.journal.runs.values())
+    again = evaluator.aside(name)
+    evaluator.measure(again, tasks[:_WORKING_TASKS], Policy(score=False, fresh_replies=not replay))
+    runs = list(again.journal.runs.values())
     if tasks and all(run.error is not None for run in runs):
         return f"crashes on tasks that it ran before: {last_line(runs[0].error or '')}"
     return breakage(runs, stored, metered=evaluator.config.run.gateway)
@@ -69,7 +70,6 @@ def stop_if_the_world_is_broken(crashed: LoadedVersion, evaluator: Evaluator) ->
     """A candidate's crashes are not held against it where the best version now crashes too."""
     best = evaluator.history.best.version
     if what := breakage_now(best, evaluator, replay=True):
-        evaluator.scheduler.drop(crashed)
         evaluator.forget(crashed.name)
         set_runs_aside(evaluator.workspace, crashed.name)
         raise broken_world(
@@ -78,9 +78,9 @@ def stop_if_the_world_is_broken(crashed: LoadedVersion, evaluator: Evaluator) ->
 
 
 def find_drift(name: str, evaluator: Evaluator) -> Literal["model", "outside"] | None:
-    """Whether its scores on search tasks have moved, and whether replaying the model brings them back."""
+    """Returns what has moved its scores on search tasks, if anything: the model, or something outside."""
     stored = evaluator.load(name)
-    tasks = _stored_tasks(stored, evaluator)[:MORE_TASKS]
+    tasks = _stored_tasks(stored, evaluator.history)[:MORE_TASKS]
     if not scores_have_moved(stored, tasks, evaluator):
         return None
     asks_a_model = any(run.usage for run in _stored_runs(stored))
@@ -92,30 +92,28 @@ def find_drift(name: str, evaluator: Evaluator) -> Literal["model", "outside"] |
 def scores_have_moved(
     stored: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator, *, replay: bool = False
 ) -> bool:
-    """On the first few of these tasks, and on the rest too if any of those differs."""
-    with evaluator.trial_of(stored.name, replay=replay) as again:
-        for some in (tasks[:FIRST_TASKS], tasks):
-            evaluator.measure(again, some)
-            moved = score_changes(stored, again, some, evaluator)
-            if not any(moved):
-                return False
+    """Runs the first few of these tasks again, and the rest too if any of those differs."""
+    again = evaluator.aside(stored.name)
+    for some in (tasks[:FIRST_TASKS], tasks):
+        evaluator.measure(again, some, Policy(fresh_replies=not replay))
+        moved = score_changes(stored, again, some)
+        if not any(moved):
+            return False
     return abs(lead(differences(moved, [0.0] * len(moved)))) >= min(_CLEAR_LEAD, (len(moved) / 2) ** 0.5)
 
 
-def score_changes(
-    stored: LoadedVersion, again: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator
-) -> list[float]:
-    """Each task's change of score. Where tasks have no scores, any other output counts as a loss."""
-    old, new = stored.scores(evaluator.failure_score), again.scores(evaluator.failure_score)
+def score_changes(stored: LoadedVersion, again: LoadedVersion, tasks: Sequence[Task]) -> list[float]:
+    """Returns each task's change of score. Where tasks have no scores, any other output counts as a loss."""
+    old, new = stored.scores(), again.scores()
     if shared := [task.id for task in tasks if task.id in old and task.id in new]:
         return list(differences([new[task] for task in shared], [old[task] for task in shared]))
-    old_outputs, new_outputs = evaluator.outputs(stored, tasks, 0), evaluator.outputs(again, tasks, 0)
+    old_outputs, new_outputs = stored.outputs(tasks), again.outputs(tasks)
     return [-float(old_outputs.get(task.id) != new_outputs.get(task.id)) for task in tasks]
 
 
-def _stored_tasks(version: LoadedVersion, evaluator: Evaluator) -> list[Task]:
-    """Its search tasks, with good and bad ones in their true proportion from the start."""
-    order = evaluator.race_order(version.name, evaluator.history.find(version.name).iteration + 1).search
+def _stored_tasks(version: LoadedVersion, history: History) -> list[Task]:
+    """Returns its search tasks, with good and bad ones in their true proportion from the start."""
+    order = version.race_order(history.find(version.name).iteration + 1).search
     return [task for task in order if (task.id, 0) in version.journal_of(task.id, 0).runs]
 
 

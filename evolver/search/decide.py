@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from evolver.builds.failure import BuildFailed
 from evolver.checks.runner import Checks
+from evolver.config import Config
 from evolver.evaluation.aggregation import Aggregation, aggregation_of, can_race
 from evolver.evaluation.costs import evaluation_usd
-from evolver.evaluation.evaluator import Evaluator, ScorerFault
+from evolver.evaluation.evaluator import WHEN_IDLE, Evaluator, ScorerFault, needs_repeats
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.race import Finish, Race
-from evolver.evaluation.scheduler import ForbiddenModel
+from evolver.evaluation.scheduler import ForbiddenModel, Scheduler
 from evolver.evaluation.totals import Totals
 from evolver.reporter import Reporter
 from evolver.search import drafts
@@ -18,20 +19,21 @@ from evolver.search.caveats import race_connections, race_constant_output
 from evolver.search.checking import check_guards, failed_checks
 from evolver.search.cited import run_cited_tasks
 from evolver.search.controls import stop_if_the_world_is_broken
-from evolver.search.decision import Decision
-from evolver.search.duplicates import duplicate_of
 from evolver.search.race_saving import measure_saving
+from evolver.search.sealing import Decision
 from evolver.selection.effort import USUAL_PROPOSAL_USD, RaceRule, race_rule
 from evolver.selection.intervals import paired_delta
 from evolver.selection.noise import is_regression
 from evolver.selection.quotes import quoted_tasks
 from evolver.selection.race import RaceResult, Standings, conclude, conclude_saving
+from evolver.state import History
 from evolver.types.history import BASELINE, SUBMITTED, Delta, Verdict, Version, measure_of
 from evolver.types.runs import Program
 from evolver.types.tasks import SEEN
 from evolver.wording import counted
 from evolver.workspace.attachments import quotable_tasks
 from evolver.workspace.files import read_bytes
+from evolver.workspace.folder import Workspace
 from evolver.workspace.programs import changed_files, read_proposal
 from evolver.workspace.stored import Candidate, Defect
 
@@ -47,19 +49,21 @@ _VERDICTS: dict[str, Verdict] = {
 """By the kind of defect. An invalid candidate does not work, and a rejected one breaks a rule."""
 
 
-def announce(candidate: Candidate, evaluator: Evaluator, report: Reporter) -> None:
-    if idea := drafts.hypothesis(read_proposal(evaluator.workspace.version_dir(candidate.version))):
+def announce(candidate: Candidate, workspace: Workspace, report: Reporter) -> None:
+    if idea := drafts.hypothesis(read_proposal(workspace.version_dir(candidate.version))):
         report.milestone("proposal", f"{candidate.version}  {idea}", candidate.version)
 
 
-def decide(candidate: Candidate, evaluator: Evaluator, checks: Checks, report: Reporter) -> Decision:
+def decide(
+    candidate: Candidate, evaluator: Evaluator, scheduler: Scheduler, checks: Checks, report: Reporter
+) -> Decision:
     version = evaluator.load(candidate.version)
     row = _row_of(candidate, version.program)
     # A sibling's repair can have turned it into a duplicate.
-    defect = candidate.defect or duplicate_of(candidate, version.program.digest, evaluator.history)
+    defect = candidate.defect or drafts.duplicate_of(candidate, version.program.digest, evaluator.history)
     if defect is None:
         try:
-            return _race(candidate, row, evaluator, checks, report)
+            return _race(candidate, row, evaluator, scheduler, checks, report)
         except ForbiddenModel as error:
             defect = Defect(kind="model", reason=str(error))
         except BuildFailed as failure:  # its inputs have changed since it was validated
@@ -67,10 +71,10 @@ def decide(candidate: Candidate, evaluator: Evaluator, checks: Checks, report: R
                 raise
             defect = failure.defect
         except ScorerFault as fault:
-            _stop_the_first_time(candidate, fault, evaluator)
+            _stop_the_first_time(candidate, fault, evaluator.history)
             report.warning(fault.message)
             defect = Defect(kind="unscorable", reason="the scorer gave no score for some of its outputs")
-    evaluator.scheduler.drop(version)
+    scheduler.drop(version)
     return Decision(_with_defect(row, defect), candidate.checks, scored=False)
 
 
@@ -82,23 +86,39 @@ def start_early(racing: Candidate, waiting: Sequence[Candidate], evaluator: Eval
     in_batches = can_race(evaluator.workspace, evaluator.history.records)
     for candidate in waiting:
         if not candidate.defect:
-            order = evaluator.race_order(candidate.version, candidate.iteration)
+            version = evaluator.load(candidate.version)
+            order = version.race_order(candidate.iteration)
             sure = order.opening() if in_batches else order.tasks
-            evaluator.start(evaluator.load(candidate.version), sure, urgent=False)
+            evaluator.measure(version, sure, WHEN_IDLE)
 
 
 def _race(
-    candidate: Candidate, row: Version, evaluator: Evaluator, checks: Checks, report: Reporter
+    candidate: Candidate,
+    row: Version,
+    evaluator: Evaluator,
+    scheduler: Scheduler,
+    checks: Checks,
+    report: Reporter,
 ) -> Decision:
     version = evaluator.load(candidate.version)
     best = evaluator.load(evaluator.history.best.version)
-    quoted = _quoted_tasks(version.program, evaluator)
-    order = evaluator.race_order(candidate.version, candidate.iteration)
-    evaluator.fit_jobs(evaluator.history.baseline.load, Totals(evaluator, version).load)
+    quoted = _quoted_tasks(version.program, evaluator.load(BASELINE).program, evaluator.workspace)
+    order = version.race_order(candidate.iteration)
+    scheduler.fit_jobs(evaluator.history.baseline.load, Totals(evaluator, version).load)
     measure = measure_of(candidate.objective)
-    finish = Race(evaluator, version, best, order, quoted, _race_rule(candidate, evaluator), measure).run()
+    finish = Race(
+        evaluator,
+        version,
+        best,
+        order,
+        quoted,
+        _race_rule(candidate, evaluator.history, evaluator.config),
+        measure,
+    ).run()
     if measure:
-        saved = measure_saving((version, best), measure, order, quoted, finish.standings, evaluator, report)
+        saved = measure_saving(
+            (version, best), measure, order, quoted, finish.standings, evaluator, scheduler, report
+        )
         result = conclude_saving(finish.standings, saves=saved.is_clear)
         result = replace(result, reason=f"{saved.reason}; {result.reason}")
         row = row.model_copy(update={"saving": saved.saving, "task_runs": row.task_runs + saved.task_runs})
@@ -146,11 +166,11 @@ def _race(
     return Decision(row, results, cited=cited)
 
 
-def _race_rule(candidate: Candidate, evaluator: Evaluator) -> RaceRule:
-    history, author = evaluator.history, candidate.proposer
+def _race_rule(candidate: Candidate, history: History, config: Config) -> RaceRule:
+    author = candidate.proposer
     proposal_usd = 0.0 if author.name == "tuner" else author.cost_usd or USUAL_PROPOSAL_USD
-    usd = evaluation_usd(evaluator.workspace, history.rows, evaluator.config.eval.repeats)
-    return race_rule(usd, proposal_usd, noisy=evaluator.needs_repeats)
+    usd = evaluation_usd(history.workspace, history.rows, config.eval.repeats)
+    return race_rule(usd, proposal_usd, noisy=needs_repeats(history, config))
 
 
 def _reason(result: RaceResult, finish: Finish, caveats: Sequence[str]) -> str:
@@ -189,11 +209,11 @@ def _with_defect(row: Version, defect: Defect) -> Version:
     )
 
 
-def _stop_the_first_time(candidate: Candidate, fault: ScorerFault, evaluator: Evaluator) -> None:
+def _stop_the_first_time(candidate: Candidate, fault: ScorerFault, history: History) -> None:
     """The scorer's fault may pass, so the candidate gets one more command."""
     if candidate.unscorable:
         return
-    evaluator.history.keep(candidate.model_copy(update={"unscorable": True}))
+    history.keep(candidate.model_copy(update={"unscorable": True}))
     hint = (
         f"If that happens again, {candidate.version} is invalid. To mend the scorer, "
         "edit your own copy and run `evolver update`."
@@ -211,22 +231,21 @@ def _against_parent(version: LoadedVersion, name: str, evaluator: Evaluator) -> 
 
 
 def _difference(aggregation: Aggregation, version: LoadedVersion, other: LoadedVersion) -> Delta | None:
-    """On the search and validation tasks that both ran."""
+    """Returns the difference on the search and validation tasks that both ran."""
     paired = aggregation.pair(version, other, SEEN)
     if paired is None:
         return None
     return paired_delta(paired.ours, paired.theirs, clusters=paired.clusters, heaviest=paired.heaviest)
 
 
-def _quoted_tasks(program: Program, evaluator: Evaluator) -> set[str]:
-    """The search tasks whose text it holds and the baseline does not."""
+def _quoted_tasks(program: Program, baseline: Program, workspace: Workspace) -> set[str]:
+    """Returns the search tasks whose text it holds and the baseline does not."""
 
     def text(of: Program, names: Iterable[str]) -> str:
         return "\n".join(read_bytes(of.folder / name).decode(errors="ignore") for name in names)
 
-    baseline = evaluator.load(BASELINE).program
-    if evaluator.workspace.origin.draft:  # Its agent had read the search tasks too.
+    if workspace.origin.draft:  # Its agent had read the search tasks too.
         both = f"{text(program, program.files)}\n{text(baseline, baseline.files)}"
-        return quoted_tasks(quotable_tasks(evaluator.workspace), both, "")
+        return quoted_tasks(quotable_tasks(workspace), both, "")
     new = text(program, changed_files(program, baseline))
-    return quoted_tasks(quotable_tasks(evaluator.workspace), new, text(baseline, baseline.files))
+    return quoted_tasks(quotable_tasks(workspace), new, text(baseline, baseline.files))

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from evolver import state
 from evolver.proposers.proposer import Assignment
 from evolver.runtime.secrets import strip_secrets
 from evolver.secrets import Mask
 from evolver.state import History
-from evolver.types.history import Authorship, Objective, Version
+from evolver.types.history import BASELINE, Authorship, Objective, Version, measure_of
 from evolver.wording import clipped, listed
 from evolver.workspace.files import remove, restore_mode, walk, write_atomic
 from evolver.workspace.folder import Workspace
@@ -22,7 +23,7 @@ from evolver.workspace.programs import (
     read_program,
     read_proposal,
 )
-from evolver.workspace.stored import Candidate, Defect, Round
+from evolver.workspace.stored import Candidate, Defect, Record, Round
 
 MAX_FILES = 100_000
 _MAX_PROPOSAL_BYTES = 1 << 20
@@ -46,7 +47,7 @@ def assignment(
 
 
 def assignment_of(candidate: Candidate, history: History) -> Assignment:
-    """For the review or the repair of a candidate of the round that is under way."""
+    """Returns the assignment for the review or repair of a candidate of the round that is under way."""
     round_ = history.workspace.plan().round
     assert round_
     first = assignment(candidate.version, candidate.parent, round_, history, candidate.objective)
@@ -71,7 +72,7 @@ def new_candidate(
 
 
 def take_in(candidate: Candidate, workspace: Workspace, mask: Mask) -> Candidate:
-    """The candidate as its files now stand, without the runs and checks of an earlier draft."""
+    """Returns the candidate as its files now stand, without the runs and checks of an earlier draft."""
     folder = workspace.version_dir(candidate.version)
     workspace.reclaim()
     Journal(workspace, candidate.version).discard()
@@ -124,7 +125,7 @@ def _keep_proposal(folder: Path, mask: Mask) -> None:
 
 
 def named_parent(proposal: str, history: Sequence[Version]) -> str | None:
-    """The version that the first line names, if there is such a version."""
+    """Returns the version that the first line names, if there is such a version."""
     found = _BASED_ON.match(proposal)
     if found and any(row.version == found[1].lower() for row in history):
         return found[1].lower()
@@ -132,7 +133,7 @@ def named_parent(proposal: str, history: Sequence[Version]) -> str | None:
 
 
 def hypothesis(proposal: str) -> str:
-    """The first paragraph of prose, with the list that it leads into."""
+    """Returns the first paragraph of prose, with the list that it leads into."""
     text = _BASED_ON.sub("", proposal[:20_000]).lstrip(" :,;-—\t")
     found = ""
     for paragraph in re.split(r"\n\s*\n", text):
@@ -147,3 +148,32 @@ def hypothesis(proposal: str) -> str:
                 found += ";"
             found = f"{found} {_LIST_MARK.sub('', line)}".strip()
     return clipped(" ".join(found.split()), 500)
+
+
+def duplicate_of(candidate: Candidate, digest: str, history: History) -> Defect | None:
+    """Finds the version that a candidate with this digest repeats. Within an iteration, the first counts."""
+    same_files = [record for record in history.records if record.digest == digest]
+    if candidate.parent in [
+        record.row.version for record in same_files if record.row.combined_score is not None
+    ]:
+        return Defect(kind="duplicate", reason=f"it changes nothing in {candidate.parent}")
+    equal = [record.row.version for record in same_files if _is_final(record, candidate, history)]
+    for other in history.workspace.pending():
+        if other.first_digest == digest and int(other.version[1:]) < int(candidate.version[1:]):
+            equal.append(other.version)
+    return Defect(kind="duplicate", reason=f"it repeats {equal[0]}") if equal else None
+
+
+def _is_final(record: Record, candidate: Candidate, history: History) -> bool:
+    """Not where the world may have been to blame: a crash, a service, a flag or other conditions."""
+    row = record.row
+    if row.version == history.best.version or row.iteration == candidate.iteration:
+        return True
+    if row.combined_score is None or row.failures or row.outdated:
+        return False
+    if row.version == BASELINE and state.is_behind_baseline(history.rows):
+        return False
+    if measure_of(row.objective) != measure_of(candidate.objective):  # it raced for something else
+        return False
+    runs = Journal(history.workspace, row.version).runs.values()
+    return all(run.hosts == () for run in runs)

@@ -6,10 +6,9 @@ from itertools import filterfalse
 
 from evolver.config import Config
 from evolver.errors import InputError
-from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.race_order import TRIAL_TASKS
-from evolver.evaluation.wanted_hosts import hosts_tried
+from evolver.evaluation.evaluator import RUN_ONLY, Evaluator
+from evolver.evaluation.loaded import TRIAL_TASKS, LoadedVersion
+from evolver.evaluation.wanted_hosts import WantedHosts, hosts_tried
 from evolver.runtime.services import Services
 from evolver.sandbox.network.rules import HostRules
 from evolver.sandbox.network.wanted import HostsWanted
@@ -17,6 +16,7 @@ from evolver.search.gateway_advice import model_server_advice
 from evolver.types.history import BASELINE
 from evolver.types.runs import Executor
 from evolver.types.tasks import SEEN, Task
+from evolver.workspace.folder import Workspace
 
 SURVEY_TASKS = 10
 _HOOKS_ALONE = (
@@ -26,13 +26,14 @@ _HOOKS_ALONE = (
 )
 
 
-def survey_hosts(baseline: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator) -> None:
+def survey_hosts(
+    baseline: LoadedVersion, tasks: Sequence[Task], evaluator: Evaluator, hosts: WantedHosts
+) -> None:
     """Runs each of the tasks, though the first refusal halts the queue, and then raises for all hosts."""
-    hosts = evaluator.wanted_hosts
     left = list(tasks)
     while left:
         with suppress(HostsWanted):
-            evaluator.run(baseline, left)
+            evaluator.measure(baseline, left, RUN_ONLY)
         left = [
             task for task in left if task.id not in hosts.tasks and (task.id, 0) not in baseline.journal.runs
         ]
@@ -40,7 +41,7 @@ def survey_hosts(baseline: LoadedVersion, tasks: Sequence[Task], evaluator: Eval
         raise HostsWanted(hosts.wanted.values())
 
 
-def survey_baseline_again(evaluator: Evaluator, rules: HostRules) -> None:
+def survey_baseline_again(evaluator: Evaluator, rules: HostRules, wanted: WantedHosts) -> None:
     """Tries the baseline where its hosts are unknown, or one was taken back: on a few tasks."""
     known = evaluator.history.baseline.hosts
     if known is not None and not any(map(rules.awaits_choice, known)):
@@ -56,8 +57,8 @@ def survey_baseline_again(evaluator: Evaluator, rules: HostRules) -> None:
         *list(task_of.values())[:SURVEY_TASKS],
         *(one.id for one in workspace.tasks("search")[:TRIAL_TASKS]),
     }
-    with evaluator.trial_of(BASELINE, replay=True) as again:
-        survey_hosts(again, [task for task in workspace.all_tasks if task.id in chosen], evaluator)
+    again = evaluator.aside(BASELINE)
+    survey_hosts(again, [task for task in workspace.all_tasks if task.id in chosen], evaluator, wanted)
     hosts = {*filterfalse(rules.awaits_choice, known or ()), *hosts_tried(again.journal.runs.values())}
     evaluator.history.amend(BASELINE, hosts=tuple(sorted(hosts)))
 
@@ -72,10 +73,12 @@ def tell_of_open_network(config: Config, executor: Executor, services: Services)
     services.report.warning(_HOOKS_ALONE)
 
 
-def stop_in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) -> HostsWanted:
+def stop_in_full(
+    stop: HostsWanted, gathered: WantedHosts, workspace: Workspace, config: Config, services: Services
+) -> HostsWanted:
     """Returns the stop with the hosts of all runs, how often the app will run, and no secret."""
-    gathered, rules = evaluator.wanted_hosts, services.sandbox.hosts
-    splits, repeats = evaluator.workspace.origin.splits, evaluator.config.eval.repeats
+    rules = services.sandbox.hosts
+    splits, repeats = workspace.origin.splits, config.eval.repeats
     for_a_version = sum(splits[split] for split in SEEN) * repeats
     runs = f"evolver runs the app {for_a_version:,} times for each version, more to check for noise"
     if splits["test"]:
@@ -84,5 +87,5 @@ def stop_in_full(stop: HostsWanted, evaluator: Evaluator, services: Services) ->
     likely = [one for one in gathered.likely if rules.awaits_choice(one.host)]
     advice = None
     if gathered.program:
-        advice = model_server_advice(gathered.program, gathered.wanted, evaluator.gateway)
+        advice = model_server_advice(gathered.program, gathered.wanted, services.gateway)
     return HostsWanted(wanted, likely, runs, services.mask.text, advice)

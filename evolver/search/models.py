@@ -1,13 +1,13 @@
 """Keeps the model fixed: candidates may call only those that the baseline calls."""
 
-from dataclasses import replace
-
-from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.race_order import TRIAL_TASKS
+from evolver.config import Config
+from evolver.evaluation.evaluator import RUN_ONLY, Evaluator, allowed_models
+from evolver.evaluation.loaded import TRIAL_TASKS
 from evolver.evaluation.totals import per_task
 from evolver.gateway.gateway import Gateway
 from evolver.gateway.routes import is_route_name
 from evolver.reporter import Reporter
+from evolver.state import History
 from evolver.types.history import BASELINE, Version
 from evolver.workspace.journal import TaskRun
 from evolver.workspace.stored import Record
@@ -20,13 +20,13 @@ def learn_baseline_models(evaluator: Evaluator, gateway: Gateway) -> None:
         return
     if not gateway.upstreams:
         return
-    models = {model for run in _trial_runs(evaluator, BASELINE) for model in run.models}
+    models = {model for run in _sample_runs(evaluator, BASELINE) for model in run.models}
     history.amend(BASELINE, models=tuple(sorted(models)), endpoints=tuple(gateway.endpoints))
 
 
-def learn_newly_metered_models(evaluator: Evaluator, report: Reporter) -> None:
+def learn_newly_metered_models(evaluator: Evaluator, gateway: Gateway, report: Reporter) -> None:
     """Calls that the gateway could not see when a version ran would now count as forbidden."""
-    history, gateway = evaluator.history, evaluator.gateway
+    history = evaluator.history
     for name in dict.fromkeys([BASELINE, history.best.version]):
         record = history.record_of(name)
         if record.models is None or not _meters_more(gateway, record):
@@ -34,7 +34,7 @@ def learn_newly_metered_models(evaluator: Evaluator, report: Reporter) -> None:
         report.note(
             f"The gateway meters more than when {name} ran, so it runs on a few tasks to show its models."
         )
-        runs = _trial_runs(evaluator, name)
+        runs = _sample_runs(evaluator, name)
         models = {*record.models, *(model for run in runs for model in run.models)}
         if models != set(record.models):
             history.amend(name, models=tuple(sorted(models)), row=_with_costs_of(runs, record.row))
@@ -60,20 +60,20 @@ def _meters_more(gateway: Gateway, record: Record) -> bool:
     return not gateway.endpoints.keys() <= set(record.endpoints or ())
 
 
-def _trial_runs(evaluator: Evaluator, name: str) -> list[TaskRun]:
-    """In which it may call any model."""
-    with evaluator.trial_of(name, replay=True) as again:
-        evaluator.run(replace(again, models=None), evaluator.workspace.tasks("search")[:TRIAL_TASKS])
+def _sample_runs(evaluator: Evaluator, name: str) -> list[TaskRun]:
+    """Runs the version on a few tasks, allowing any model."""
+    again = evaluator.aside(name, any_model=True)
+    evaluator.measure(again, evaluator.workspace.tasks("search")[:TRIAL_TASKS], RUN_ONLY)
     return list(again.journal.runs.values())
 
 
-def warn_of_forbidden_models(evaluator: Evaluator, report: Reporter) -> None:
-    """The best version may have come in under an `--allow-model` that this command lacks."""
-    allowed = evaluator.allowed_models
+def warn_of_forbidden_models(history: History, config: Config, report: Reporter) -> None:
+    """Warns if the best version came in under an `--allow-model` that this command lacks."""
+    allowed = allowed_models(history, config)
     if allowed is None:
         return
-    best = evaluator.history.best.version
-    for model in sorted(evaluator.history.models_of(best) - allowed):
+    best = history.best.version
+    for model in sorted(history.models_of(best) - allowed):
         report.warning(
             f"{best} calls {model}. A candidate that does too is rejected without --allow-model {model}."
         )

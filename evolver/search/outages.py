@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evolver.conditions.changes import changes_between, describe
 from evolver.conditions.watch import ConditionsWatch
 from evolver.evaluation.aggregation import aggregation_of
-from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.evaluator import Evaluator, Policy
 from evolver.evaluation.experiment import Experiment, PairKey
 from evolver.search.controls import (
     MORE_TASKS,
@@ -94,10 +94,10 @@ def _require_working_control(experiment: Experiment, pairs: Sequence[PairKey], e
     if what is None:
         return
     if breakage_now(control, evaluator) is None:
-        with evaluator.trial_of(control) as again:
-            evaluator.run(again, [task for task, _ in pairs[:_RETRIED_TASKS]])
-            if breakage(again.journal.runs.values(), before, metered=metered):
-                return  # it works on its search tasks, so these tasks are what it cannot do
+        again, tasks = evaluator.aside(control), [task for task, _ in pairs[:_RETRIED_TASKS]]
+        evaluator.measure(again, tasks, Policy(score=False, fresh_replies=True))
+        if breakage(again.journal.runs.values(), before, metered=metered):
+            return  # it works on its search tasks, so these tasks are what it cannot do
         if len(pairs) < len(experiment.pairs):
             return  # that has passed
     experiment.void(pairs)

@@ -1,4 +1,4 @@
-"""One iteration's proposals: made at the same time, and stored as they arrive."""
+"""Asks the proposer for an iteration's drafts, all at the same time, and for their repairs."""
 
 from dataclasses import replace
 
@@ -8,11 +8,12 @@ from evolver.runtime.secrets import strip_secrets
 from evolver.runtime.services import Services
 from evolver.search import drafts
 from evolver.search.roles import ProposalRoles
+from evolver.secrets import Mask
 from evolver.state import History
 from evolver.types.base import now
 from evolver.types.calls import add_costs
 from evolver.types.history import Objective
-from evolver.workspace.files import remove
+from evolver.workspace.files import remove, walk
 from evolver.workspace.manifest import require_intact
 from evolver.workspace.programs import lay_files, paths_of, read_program
 from evolver.workspace.stored import Candidate, Round
@@ -21,7 +22,7 @@ from evolver.workspace.stored import Candidate, Round
 def propose(
     round_: Round, objective: Objective | None, roles: ProposalRoles, history: History, services: Services
 ) -> list[Candidate]:
-    """The round's candidates that have no verdict yet. Those stored before a stop are not asked for again."""
+    """Returns the round's candidates that have no verdict yet. A stored one is not asked for again."""
     workspace = history.workspace
     parent = state.best(history.before(round_.iteration)).version
     stored = {row.version for row in history.rows} | {candidate.version for candidate in workspace.pending()}
@@ -52,3 +53,17 @@ def propose(
 
     in_parallel(propose_one, [version for version in round_.versions if version not in stored])
     return [candidate for candidate in workspace.pending() if candidate.version in round_.versions]
+
+
+def repair(candidate: Candidate, roles: ProposalRoles | None, history: History, mask: Mask) -> Candidate:
+    """Hands a candidate back to its proposer with what went wrong, and returns the next draft."""
+    directive, workspace = candidate.repair, history.workspace
+    assert directive
+    kept = workspace.draft_before_repair(candidate.version, directive.round)
+    lay_files({name: kept / name for name, _ in walk(kept)}, workspace.version_dir(candidate.version))
+    if roles and roles.proposer.can_repair:  # the run may have resumed with another proposer
+        made = roles.proposer.propose(drafts.assignment_of(candidate, history))
+        if made:
+            candidate = candidate.with_cost(made.cost_usd)
+    author = candidate.proposer.model_copy(update={"repairs": directive.round})
+    return drafts.take_in(candidate.model_copy(update={"proposer": author}), workspace, mask)

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.experiment import Experiment, unshared
-from evolver.evaluation.loaded import LoadedVersion
-from evolver.evaluation.race_order import RaceOrder
+from evolver.evaluation.experiment import Experiment
+from evolver.evaluation.loaded import LoadedVersion, RaceOrder
 from evolver.evaluation.savings import PairedUse, paired_use
+from evolver.evaluation.scheduler import Scheduler
 from evolver.evaluation.totals import Totals
 from evolver.reporter import Reporter
 from evolver.selection.race import Standings, lead
@@ -34,14 +34,15 @@ def measure_saving(
     quoted: Collection[str],
     standings: Standings,
     evaluator: Evaluator,
+    scheduler: Scheduler,
     report: Reporter,
 ) -> RaceSaving:
-    """`sides` are the candidate and the best version."""
-    build = evaluator.preparer.figures(sides[0]).get("build")
+    """Returns what the first side, the candidate, saves against the best version."""
+    build = sides[0].build_figures().get("build")
     one_off = show_one_off_costs(build, Totals(evaluator, sides[0]).loading)
     task_runs = 0
     if measure == "latency" and standings.is_complete and lead(standings.fair) >= 0:
-        sides = _time_side_by_side(sides, order, evaluator, report)
+        sides = _time_side_by_side(sides, order, evaluator, scheduler, report)
         task_runs = sum(len(side.journal.runs) for side in sides)
     use = paired_use(*sides, order.tasks, measure, evaluator, quoted)
     if use is None:
@@ -63,13 +64,18 @@ def measure_saving(
 
 
 def _time_side_by_side(
-    sides: tuple[LoadedVersion, LoadedVersion], order: RaceOrder, evaluator: Evaluator, report: Reporter
+    sides: tuple[LoadedVersion, LoadedVersion],
+    order: RaceOrder,
+    evaluator: Evaluator,
+    scheduler: Scheduler,
+    report: Reporter,
 ) -> tuple[LoadedVersion, LoadedVersion]:
-    """The best version's stored times come from another moment, and perhaps another load."""
+    """Runs both again, since the best version's stored times come from another moment and load."""
     tasks = order.first(TIMED_SEARCH, TIMED_VALIDATION)
-    with evaluator.trial_of(sides[0].name) as ours, evaluator.trial_of(sides[1].name) as theirs:
-        experiment = Experiment(evaluator, unshared(ours, theirs), tasks, ours.name, report, repeats=1)
-        experiment.run(experiment.pairs)
+    ours = evaluator.aside(sides[0].name, replay_scope="ours")  # a shared reply would take no time
+    theirs = evaluator.aside(sides[1].name, replay_scope="theirs")
+    experiment = Experiment(evaluator, scheduler, (ours, theirs), tasks, ours.name, report, repeats=1)
+    experiment.run(experiment.pairs)
     return experiment.sides
 
 

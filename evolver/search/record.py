@@ -3,8 +3,7 @@
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.wanted_hosts import hosts_tried
 from evolver.runtime.services import Services
-from evolver.search.decision import Decision
-from evolver.search.evidence import write_evidence
+from evolver.search.sealing import Decision, seal_results
 from evolver.types.history import BASELINE, Version
 from evolver.wording import counted, show_reason, show_row_score, show_verdict
 from evolver.workspace.stored import Conditions, Record
@@ -15,7 +14,7 @@ def record(
 ) -> Version:
     """A kill before the record is written repeats this step."""
     history, name = evaluator.history, decision.row.version
-    fields = write_evidence(decision, evaluator, services)
+    fields = seal_results(decision, evaluator, services)
     digest = evaluator.load(name).program.digest
     hosts = hosts_tried(evaluator.load(name).journal.runs.values()) if name == BASELINE else None
     finished = Record(

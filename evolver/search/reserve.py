@@ -7,7 +7,8 @@ from evolver.conditions.certificates import current_certificate, needs_test_runs
 from evolver.config import Config
 from evolver.evaluation.aggregation import aggregation_of
 from evolver.evaluation.costs import certificate_start_up_usd, judging_usd
-from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.evaluator import Evaluator, needs_repeats
+from evolver.evaluation.scheduler import Scheduler
 from evolver.evaluation.totals import Totals
 from evolver.gateway.budget import Budget
 from evolver.selection.effort import certificate_repeats
@@ -23,13 +24,14 @@ _MARGIN = 1.5
 @dataclass(frozen=True)
 class CertificateReserve:
     evaluator: Evaluator
+    scheduler: Scheduler
     budget: Budget
     enabled: bool
     objective: Objective | None = None
 
     def set_aside(self, contender: Candidate | None = None) -> None:
         """Keeps back what the certificate will take, for the best version or its contender."""
-        workspace, scheduler = self.evaluator.workspace, self.evaluator.scheduler
+        workspace, scheduler = self.evaluator.workspace, self.scheduler
         if not self.enabled:
             return
         history = self.evaluator.history
@@ -46,7 +48,7 @@ class CertificateReserve:
 
     def release(self) -> None:
         self.budget.keep_back(0.0)
-        self.evaluator.scheduler.runs_kept = 0
+        self.scheduler.runs_kept = 0
 
     def explanation(self) -> str:
         """Returns a sentence to follow the message that a cap is reached."""
@@ -88,10 +90,10 @@ def experiments_needed(
     return steps + (not (certificate and certificate.proven))
 
 
-def affordable_repeats(row: Version, evaluator: Evaluator, budget: Budget) -> int:
+def affordable_repeats(row: Version, evaluator: Evaluator, scheduler: Scheduler, budget: Budget) -> int:
     """How often a certificate runs each test task. No cap is passed for the sake of a repeat."""
-    history, scheduler = evaluator.history, evaluator.scheduler
-    if not (evaluator.needs_repeats and aggregation_of(evaluator).is_mean):
+    history = evaluator.history
+    if not (needs_repeats(history, evaluator.config) and aggregation_of(evaluator).is_mean):
         return evaluator.config.eval.repeats
     experiments = experiments_needed(row.objective, evaluator.workspace, history.rows, evaluator.config, 0)
     tasks = evaluator.workspace.origin.splits["test"] * max(1, experiments)

@@ -9,6 +9,7 @@ from evolver.conditions.packages import all_installed
 from evolver.config import Config, Route
 from evolver.errors import InputError
 from evolver.evaluation.evaluator import Evaluator
+from evolver.evaluation.scheduler import Scheduler
 from evolver.proposers.agents import AgentProposer, AgentRole, Diagnoser, Reviewer
 from evolver.proposers.brief import Briefer
 from evolver.proposers.choice import ready_clis, require_agent
@@ -33,9 +34,14 @@ class ProposalRoles:
 
 
 def make_roles(
-    name: str, effort: str, hints: Sequence[str], evaluator: Evaluator, services: Services
+    name: str,
+    effort: str,
+    hints: Sequence[str],
+    evaluator: Evaluator,
+    scheduler: Scheduler,
+    services: Services,
 ) -> ProposalRoles:
-    """`name` is the proposer's."""
+    """Returns the proposer of this name, with the reviewer and diagnoser that the effort calls for."""
     config, history, workspace = evaluator.config, evaluator.history, evaluator.workspace
     if name == "tuner":
         if effort != "minimal":
@@ -49,7 +55,8 @@ def make_roles(
     servers = [] if name == "command" else docs_servers(name, services.environ, workspace.project)
     conditions = history.record_of(history.best.version).conditions
     packages = all_installed(conditions.packages, conditions.package_folders) if conditions else {}
-    briefer = Briefer(workspace, config, services.tracer, ProposersTries(evaluator), servers, hints, packages)
+    tries = ProposersTries(evaluator, scheduler)
+    briefer = Briefer(workspace, config, services.tracer, tries, servers, hints, packages)
 
     def agent_as(role: Role, route: Route) -> AgentRole:
         agent = route.agent or name

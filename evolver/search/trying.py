@@ -3,16 +3,18 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from evolver.errors import BudgetSpent, InputError
 from evolver.evaluation import totals
+from evolver.evaluation.aggregation import aggregation_of, task_weights, weighted_mean
 from evolver.evaluation.costs import try_runs
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.loaded import LoadedVersion
 from evolver.evaluation.metrics import metric_means
-from evolver.evaluation.scheduler import ForbiddenModel
+from evolver.evaluation.pooled import PooledScore
+from evolver.evaluation.scheduler import ForbiddenModel, Scheduler
 from evolver.proposers.proposer import Assignment
 from evolver.search.draft_copy import copy_draft
 from evolver.search.drafts import named_parent
@@ -59,7 +61,6 @@ class Tries:
         except ForbiddenModel as error:
             raise InputError(str(error), "A version that does so is rejected.") from None
         finally:
-            evaluator.scheduler.drop(draft)
             if self.runs_left is not None:
                 self.runs_left -= len(draft.journal.runs) - before
         return self._result(draft, parent, tasks, left_out=len(asked) - len(tasks))
@@ -73,16 +74,12 @@ class Tries:
             remove(program.folder)
             return self._draft
         self._release()
-        name, evaluator = f"try-{self._label}", self._evaluator
-        journal = Journal(evaluator.workspace, name, folder=self.new_folder())
-        self._draft = LoadedVersion(
-            name, program, journal, None, evaluator.allowed_models, judged=False, public=False
-        )
+        self._draft = self._evaluator.aside(f"try-{self._label}", draft=program)
         return self._draft
 
     def _release(self) -> None:
         if self._draft:
-            self._evaluator.executor.release(self._draft.program)
+            self._evaluator.forget(self._draft.name)
             remove(self._draft.program.folder)
 
     def _choose(self, request: TryRequest, parent: str) -> list[Task]:
@@ -118,7 +115,7 @@ class Tries:
         self, draft: LoadedVersion, parent: str, tasks: Sequence[Task], *, left_out: int
     ) -> TryResult:
         evaluator, workspace = self._evaluator, self._evaluator.workspace
-        ours = draft.scores(evaluator.failure_score)
+        ours = draft.scores()
         theirs = {run.task: run.score for run in search_runs(workspace, parent) if run.score is not None}
         for earlier in list(self.traces.iterdir()):
             remove(earlier)
@@ -130,7 +127,7 @@ class Tries:
                 score=ours.get(task.id),
                 parent_score=theirs.get(task.id),
                 input=task.input,
-                output=evaluator.shown_output(draft, task),
+                output=draft.shown_output(task),
                 expected=task.expected,
                 error=outcome.error if isinstance(outcome, Failed) else None,
                 refused_hosts=draft.journal.runs[task.id, 0].refused,
@@ -140,8 +137,11 @@ class Tries:
         apart = differences([ours[task] for task in both], [theirs[task] for task in both])
         keys = [(task.id, 0) for task in tasks]
         use, parent_use = self._use(draft.journal, Journal(workspace, parent), keys)
+        score, parent_score = self._scores(draft, parent, tasks, theirs)
         return TryResult(
             parent=parent,
+            score=score,
+            parent_score=parent_score,
             tasks=len(tasks),
             won=int((apart > 0).sum()),
             lost=int((apart < 0).sum()),
@@ -153,6 +153,28 @@ class Tries:
             ),
             left_out=left_out,
             runs_left=self.runs_left,
+        )
+
+    def _scores(
+        self, draft: LoadedVersion, parent: str, tasks: Sequence[Task], theirs: Mapping[str, float]
+    ) -> tuple[float | None, float | None]:
+        """Returns both scores on the tasks that both ran. Where there are none, the draft's on all."""
+        aggregation = aggregation_of(self._evaluator, draft)
+        if isinstance(aggregation, PooledScore) and tasks:
+            stored = self._evaluator.load(parent)
+            if shared := [task for task in tasks if (task.id, 0) in stored.journal_of(task.id, 0).runs]:
+                return aggregation.figure(draft, shared), aggregation.figure(stored, shared)
+            return aggregation.figure(draft, tasks), None
+        scores, weights = draft.scores(), task_weights(self._evaluator.workspace)
+        ours = {task.id: scores[task.id] for task in tasks if task.id in scores}
+        if not ours:
+            return None, None
+        both = ours.keys() & theirs.keys()
+        if not both:
+            return weighted_mean(ours, weights), None
+        return (
+            weighted_mean({task: ours[task] for task in both}, weights),
+            weighted_mean({task: theirs[task] for task in both}, weights),
         )
 
     def _use(
@@ -169,15 +191,16 @@ class Tries:
 class ProposersTries:
     """Gives each candidate of a command one allowance, which its repairs share."""
 
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluator, scheduler: Scheduler) -> None:
         self._evaluator = evaluator
+        self._scheduler = scheduler
         self._left: dict[str, int] = {}
 
     def allowance(self, assignment: Assignment) -> int:
         if assignment.version in self._left:
             return self._left[assignment.version]
         evaluator, workspace = self._evaluator, self._evaluator.workspace
-        splits, config, scheduler = workspace.origin.splits, evaluator.config, evaluator.scheduler
+        splits, config, scheduler = workspace.origin.splits, evaluator.config, self._scheduler
         runs = try_runs(config, workspace, assignment.history)
         if scheduler.runs_left is not None:  # a draft is worth nothing without its race
             race = (splits["search"] + splits["validation"]) * config.eval.repeats

@@ -7,16 +7,17 @@ from functools import partial
 from evolver.builds.failure import BuildFailed
 from evolver.checks.runner import Checks
 from evolver.evaluation.evaluator import Evaluator
-from evolver.evaluation.race_order import TRIAL_TASKS
+from evolver.evaluation.loaded import TRIAL_TASKS
+from evolver.evaluation.preparation import Preparer
 from evolver.evaluation.scheduler import ForbiddenModel
 from evolver.runtime.secrets import added_secrets
 from evolver.runtime.services import Services
 from evolver.search import drafts
 from evolver.search.building import drop_leftovers, stop_if_no_build_works
-from evolver.search.checking import failed_checks, run_checks
+from evolver.search.checking import error_if_all_fail, failed_checks, run_checks
 from evolver.search.controls import stop_if_the_world_is_broken
-from evolver.search.duplicates import duplicate_of
 from evolver.search.roles import ProposalRoles
+from evolver.state import History
 from evolver.types.history import CheckResult
 from evolver.types.tasks import Failed, Task
 from evolver.wording import last_line
@@ -28,6 +29,8 @@ from evolver.workspace.stored import Candidate, Defect, Directive
 @dataclass(frozen=True)
 class Validator:
     evaluator: Evaluator
+    history: History
+    preparer: Preparer
     checks: Checks
     services: Services
     roles: ProposalRoles | None
@@ -35,7 +38,7 @@ class Validator:
 
     def restart_if_edited(self, candidate: Candidate) -> Candidate:
         """No manifest covers a version before its verdict, and runs of other code are not its runs."""
-        workspace, mask = self.evaluator.workspace, self.services.mask
+        workspace, mask = self.history.workspace, self.services.mask
         if candidate.repair:
             return candidate
         if candidate.digest not in ("", self._digest(candidate)):
@@ -45,22 +48,21 @@ class Validator:
         elif not added_secrets(workspace, candidate.version, mask):  # it may be older than the secret
             return candidate
         candidate = drafts.take_in(self._discard_runs(candidate), workspace, mask)
-        self.evaluator.history.keep(candidate)
+        self.history.keep(candidate)
         return candidate
 
     def validate(self, candidate: Candidate) -> Candidate:
-        """The candidate as vetted, with a repair that it is owed, with a defect, or with fewer files."""
-        if duplicate := duplicate_of(candidate, self._digest(candidate), self.evaluator.history):
+        """Returns the candidate as vetted, owed a repair, with a defect, or with fewer files."""
+        if duplicate := drafts.duplicate_of(candidate, self._digest(candidate), self.history):
             return _with_defect(candidate, duplicate)
         try:
             if drop_leftovers(candidate.version, self.evaluator, self.services.report):
-                return drafts.take_in(candidate, self.evaluator.workspace, self.services.mask)
+                return drafts.take_in(candidate, self.history.workspace, self.services.mask)
         except BuildFailed as failure:
             return self._after_failed_build(candidate, failure)
         trial_tasks = self._trial_tasks(candidate)
-        smoke = partial(
-            self.evaluator.error_if_all_fail, self.evaluator.load(candidate.version), trial_tasks[:1]
-        )
+        version = self.evaluator.load(candidate.version)
+        smoke = partial(error_if_all_fail, version, trial_tasks[:1], self.evaluator)
         try:
             results = run_checks(candidate.version, smoke, self.evaluator, self.checks, self.services)
             candidate = candidate.model_copy(update={"checks": tuple(results)})
@@ -70,7 +72,7 @@ class Validator:
             candidate = self._review(candidate)
             if candidate.repair:
                 return candidate
-            error = self.evaluator.error_if_all_fail(self.evaluator.load(candidate.version), trial_tasks)
+            error = error_if_all_fail(version, trial_tasks, self.evaluator)
         except ForbiddenModel as forbidden:
             return _with_defect(candidate, Defect(kind="model", reason=str(forbidden)))
         if error:
@@ -86,7 +88,7 @@ class Validator:
         if failure.defect.kind == "model":
             return _with_defect(candidate, failure.defect)
         if self.roles:
-            stop_if_no_build_works(failure, self.evaluator)
+            stop_if_no_build_works(failure, self.evaluator.load(self.history.best.version), self.preparer)
         return self._send_back(candidate, failure.defect, [failure.check])
 
     def _rule_out_an_outage(self, candidate: Candidate) -> None:
@@ -103,14 +105,14 @@ class Validator:
         digest = self._digest(candidate)
         if len(candidate.reviewed) >= reviewer.rounds or digest in candidate.reviewed:
             return candidate
-        objection, cost = reviewer.objection(drafts.assignment_of(candidate, self.evaluator.history))
+        objection, cost = reviewer.objection(drafts.assignment_of(candidate, self.history))
         candidate = candidate.with_cost(cost).model_copy(update={"reviewed": (*candidate.reviewed, digest)})
         if objection:
             defect = Defect(kind="check", reason=f"the reviewer says: {objection}")
             return self._send_back(
                 candidate, defect, [CheckResult(name="review", passed=False, output=objection)]
             )
-        self.evaluator.history.keep(candidate)
+        self.history.keep(candidate)
         return candidate
 
     def _send_back(self, candidate: Candidate, defect: Defect, failures: Sequence[CheckResult]) -> Candidate:
@@ -118,7 +120,7 @@ class Validator:
         left = self._repairs_left(candidate)
         if left <= 0:
             return _with_defect(candidate, defect)
-        version, workspace = candidate.version, self.evaluator.workspace
+        version, workspace = candidate.version, self.history.workspace
         directive = Directive(
             version=version,
             check=failures[0].name,
@@ -140,9 +142,9 @@ class Validator:
         return self.evaluator.config.evolution.max_repair_rounds - candidate.proposer.repairs
 
     def _trial_tasks(self, candidate: Candidate) -> list[Task]:
-        """The first in its race that its parent ran without failing."""
-        order = self.evaluator.race_order(candidate.version, candidate.iteration).search
-        parent = Journal(self.evaluator.workspace, candidate.parent)
+        """Returns the first tasks of its race that its parent ran without failing."""
+        order = self.evaluator.load(candidate.version).race_order(candidate.iteration).search
+        parent = Journal(self.history.workspace, candidate.parent)
         ran = [task for task in order if (task.id, 0) in parent.runs]
         sound = [task for task in ran if not isinstance(parent.outcome((task.id, 0)), Failed)]
         return (sound or order)[:TRIAL_TASKS]

@@ -35,6 +35,9 @@ class TryResult(Frozen):
 
     parent: str
     tasks: int
+    score: float | None
+    parent_score: float | None
+    """Both are on the tasks that both ran. If the parent ran none of them, it has no score."""
     won: int
     lost: int
     per_task: dict[str, TriedTask]

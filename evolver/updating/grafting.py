@@ -39,7 +39,7 @@ def take_in(history: History, changes: Changes, settings: Mapping[str, Any], on_
         with start_project(staged, staged.config(settings), on_event) as project:
             measure(project, changes)
             spent = project.services.budget.spent().values()
-            needed = project.evaluator.preparer.needed()
+            needed = project.preparer.needed()
     except (InputError, BrokenWorld) as error:
         remove(staged.root)
         error.hint = f"{error.hint}\nThe project is as it was.".strip()

@@ -11,7 +11,7 @@ from evolver.search.adoption import adopt_conditions
 from evolver.search.checking import check_guards, require_guarded_metrics, run_checks
 from evolver.search.controls import breakage_now, broken_world
 from evolver.search.models import learn_newly_metered_models
-from evolver.search.update import Updater
+from evolver.search.refresh import Refresher
 from evolver.types.history import BASELINE
 from evolver.updating.changes import Changes
 from evolver.wording import named
@@ -20,8 +20,8 @@ from evolver.wording import named
 def measure(staged: Project, changes: Changes) -> None:
     evaluator, report = staged.evaluator, staged.services.report
     if changes.carried:
-        adopt_conditions(evaluator, staged.conditions)
-        learn_newly_metered_models(evaluator, report)
+        adopt_conditions(evaluator, staged.conditions, staged.services.gateway)
+        learn_newly_metered_models(evaluator, staged.services.gateway, report)
         for name in changes.carried:
             _bring_up_to_date(name, staged)
         require_guarded_metrics(evaluator)
@@ -41,7 +41,7 @@ def _bring_up_to_date(name: str, staged: Project) -> None:
     evaluator = staged.evaluator
     failures = staged.history.find(name).failures
     try:
-        Updater(evaluator, staged.conditions, staged.services).update_version(name)
+        Refresher(evaluator, staged.history, staged.conditions, staged.services).refresh_version(name)
     except ScorerFault as fault:
         raise InputError(
             f"The scorer does not work on the outputs of {named(name)}.", fault.message

@@ -1,6 +1,7 @@
 """Reads and writes that survive a kill at any moment."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -25,7 +26,11 @@ def encode(value: Json, indent: int | None = None) -> bytes:
     """Returns JSON that `grep` can read. A lone surrogate stays an escape."""
     if isinstance(value, BaseModel):
         value = value.model_dump()
-    return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace") + b"\n"
+    if indent is None:
+        return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    text = io.StringIO(newline="\n")  # `dumps` would hold each indented token as a string of its own
+    json.dump(value, text, ensure_ascii=False, indent=indent)
+    return text.getvalue().encode(errors="backslashreplace") + b"\n"
 
 
 def draft_name(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evolver.runtime.endpoints import with_openrouter
+from evolver.runtime.environment import with_openrouter
 from evolver.workspace.folder import Workspace
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evolver
-from evolver.evaluation.weights import weighted_samples
+from evolver.evaluation.aggregation import weighted_samples
 from evolver.selection.verdicts import prove_gain
 from tests.initialising.test_doubts import init, rows
 

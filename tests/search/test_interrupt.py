@@ -115,7 +115,7 @@ def test_nothing_that_ends_while_the_command_closes_is_stored(loop):
 
     class Interrupted:
         def score(self, tasks, outputs):
-            project.evaluator.close()
+            project.scheduler.close()
             return Marks(outcomes={})
 
     loop.scorer = Interrupted()

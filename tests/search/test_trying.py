@@ -7,6 +7,7 @@ import pytest
 import evolver
 from evolver.errors import InputError
 from evolver.search.trying import ProposersTries
+from evolver.types.tasks import Marks
 from evolver.types.tries import TryRequest
 from tests.support.in_process import harness
 
@@ -133,3 +134,21 @@ def test_trying_leaves_the_task_runs_for_the_race(loop):
         assert ask().tasks == 4
 
     assert proposing(loop.init(), work, max_task_runs=14).best.version == "v001"
+
+
+def test_both_scores_are_of_the_tasks_that_were_tried(loop):
+    loop.init()
+    whole, some = tried(loop, "n >= 3"), tried(loop, "n >= 3", tasks=["t0", "t1", "t2", "t9"])
+    assert (whole.score, whole.parent_score, some.score, some.parent_score) == (0.7, 0.5, 0.25, 0.75)
+
+
+def test_a_scorer_without_task_scores_still_scores_the_draft_and_its_parent(loop):
+    class OneFigure:
+        def score(self, tasks, outputs):
+            right = sum(outputs.get(task.id) == task.expected for task in tasks)
+            return Marks(outcomes={}, pooled=right / len(tasks))
+
+    loop.scorer = OneFigure()
+    loop.init()
+    whole, some = tried(loop, "False"), tried(loop, "True", tasks=["t0", "t7", "t8", "t9"])
+    assert (whole.score, whole.parent_score, some.score, some.parent_score) == (0, 0.5, 1, 0.25)

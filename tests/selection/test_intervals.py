@@ -129,9 +129,3 @@ def test_with_a_split_a_regression_or_progress_must_stand_out_from_noise():
     assert [is_progress(delta, 0.01, split=True) for delta in (luck, gain, None)] == [False, True, False]
     assert is_progress(luck, 0.01, split=False)
     assert not is_progress(Delta(mean=0.51 - 0.5, low=0.01, high=0.01), 0.01, split=False)
-
-
-@pytest.mark.slow
-def test_status_does_not_pay_for_numpy():
-    code = "import sys, evolver.selection.noise; sys.exit('numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)

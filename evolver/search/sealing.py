@@ -1,22 +1,36 @@
-"""Writes and seals what a version's runs have shown."""
+"""Writes and seals what was decided about a version, and what its runs have shown."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from evolver.evaluation.aggregation import aggregation_of
 from evolver.evaluation.evaluator import Evaluator
 from evolver.evaluation.totals import Totals, beside
 from evolver.runtime.services import Services
-from evolver.search.decision import Decision
 from evolver.types.base import Json, now
-from evolver.types.history import Version
-from evolver.types.scores import Scores
+from evolver.types.history import CheckResult, Version
+from evolver.types.scores import Scores, TaskScore
 from evolver.workspace.files import encode, read_log, write_atomic
 from evolver.workspace.folder import Workspace
 from evolver.workspace.manifest import seal
 
 
-def write_evidence(decision: Decision, evaluator: Evaluator, services: Services) -> dict[str, Any]:
-    """Gives the fields of its record that follow from its runs."""
+@dataclass(frozen=True)
+class Decision:
+    """What was decided about a version, on its way to the record."""
+
+    row: Version
+    """With its verdict, and without the figures that follow from its runs."""
+    checks: Sequence[CheckResult]
+    scored: bool = True
+    cited: Mapping[str, TaskScore] = field(default_factory=dict)
+    """Search tasks that ran for their traces alone."""
+
+
+def seal_results(decision: Decision, evaluator: Evaluator, services: Services) -> dict[str, Any]:
+    """Writes and seals a version's files. Returns the fields of its record that follow from its runs."""
     workspace, version = evaluator.workspace, evaluator.load(decision.row.version)
     totals = Totals(evaluator, version)
     row = _with_figures(decision, totals, evaluator)
@@ -30,6 +44,7 @@ def write_evidence(decision: Decision, evaluator: Evaluator, services: Services)
 
 
 def _with_figures(decision: Decision, totals: Totals, evaluator: Evaluator) -> Version:
+    version = evaluator.load(decision.row.version)
     figures: dict[str, Json] = {
         "failures": totals.failures,
         "task_runs": decision.row.task_runs + len(totals.runs),
@@ -38,9 +53,9 @@ def _with_figures(decision: Decision, totals: Totals, evaluator: Evaluator) -> V
         "per_task": totals.per_task,
         "loading": totals.loading,
         "checks": {check.name: check.passed for check in decision.checks},
-        "confined": evaluator.executor.confined,
+        "confined": version.confined,
         "completed_at": now(),
-        **evaluator.preparer.figures(evaluator.load(decision.row.version)),
+        **version.build_figures(),
     }
     if decision.scored:
         splits = evaluator.workspace.origin.splits
@@ -58,8 +73,8 @@ def _write_files(
 ) -> None:
     folder = workspace.version_dir(row.version)
     validation = totals.validation() if decision.scored else None
-    task_scores = {**totals.task_scores(), **decision.cited}
-    per_task = {task: score.model_dump(exclude_unset=True) for task, score in task_scores.items()}
+    task_scores = chain(totals.task_scores(), decision.cited.items())
+    per_task = {task: score.model_dump(exclude_unset=True) for task, score in task_scores}
     scores = {
         "version": row.version,
         "verdict": row.verdict,

@@ -15,8 +15,8 @@ from evolver.evaluation.aggregation import aggregation_of
 from evolver.evaluation.evaluator import Evaluator
 from evolver.runtime.services import Services
 from evolver.search.controls import breakage_now, broken_world, find_drift
-from evolver.search.decision import Decision
-from evolver.search.evidence import write_evidence
+from evolver.search.sealing import Decision, seal_results
+from evolver.state import History
 from evolver.types.base import now
 from evolver.types.history import BASELINE, CheckResult
 from evolver.types.tasks import SEEN
@@ -29,14 +29,15 @@ DRIFT_CHECK_AFTER = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Updater:
+class Refresher:
     evaluator: Evaluator
+    history: History
     conditions: ConditionsWatch
     services: Services
 
     def check_for_drift(self) -> None:
         """Tries the best version on a few tasks if its runs are old, for a change that has no name."""
-        history = self.evaluator.history
+        history = self.history
         name = history.best.version
         if not _is_old(history.record_of(name)) or self._changes(name):
             return
@@ -52,33 +53,33 @@ class Updater:
         else:
             history.amend(name, checked_at=now())
 
-    def update_best(self) -> bool:
-        """Whether anything had changed."""
-        history = self.evaluator.history
+    def refresh_best(self) -> bool:
+        """Brings the best version up to date, and says whether anything had changed."""
+        history = self.history
         best = history.best.version
         self.conditions.note_snapshots()
         changes = self._changes(best)
         if changes:
             history.mark_outdated(other_than=best)
-        self._update(best, changes)
+        self._refresh(best, changes)
         self.score_again(BASELINE)
         return bool(changes)
 
-    def update_version(self, name: str) -> None:
+    def refresh_version(self, name: str) -> None:
         """Runs and scores whatever it lacks."""
         self.conditions.note_snapshots()
-        self._update(name, self._changes(name))
+        self._refresh(name, self._changes(name))
 
     def score_again(self, name: str) -> None:
-        """Updates it only where that needs no task run."""
+        """Brings it up to date only where that needs no task run."""
         changes = self._changes(name)
-        reopened = self.evaluator.history.record_of(name).reopened
+        reopened = self.history.record_of(name).reopened
         if only_scorer(changes) and reopened != "runs" and (changes or reopened):
-            if changes and name == self.evaluator.history.best.version:
-                self.evaluator.history.mark_outdated(other_than=name)
-            self._update(name, changes)
+            if changes and name == self.history.best.version:
+                self.history.mark_outdated(other_than=name)
+            self._refresh(name, changes)
 
-    def update_candidate(self, candidate: Candidate) -> Candidate:
+    def refresh_candidate(self, candidate: Candidate) -> Candidate:
         """Notes the conditions of its runs, and drops the runs or scores that it has from other ones."""
         if candidate.defect:
             return candidate
@@ -92,7 +93,6 @@ class Updater:
         if candidate.conditions is None and version.journal.runs:  # of release 1.0
             changes = changes_by_updates(UpdateCounts(), current.revisions)
         if changes:
-            evaluator.scheduler.drop(version)
             evaluator.forget(version.name)
             if only_scorer(changes):
                 set_scores_aside(evaluator.workspace, version.name)
@@ -102,23 +102,23 @@ class Updater:
         candidate = candidate.model_copy(
             update={"conditions": current, "discarded_runs": candidate.discarded_runs + discarded}
         )
-        evaluator.history.keep(candidate)
+        self.history.keep(candidate)
         return candidate
 
     def _now(self, name: str) -> Conditions:
-        earlier = self.evaluator.history.record_of(name).conditions
+        earlier = self.history.record_of(name).conditions
         return self.conditions.now(self.evaluator.load(name).program, earlier=earlier)
 
     def _changes(self, name: str) -> list[ConditionChange]:
-        return changes_between(self.evaluator.history.record_of(name).conditions, self._now(name))
+        return changes_between(self.history.record_of(name).conditions, self._now(name))
 
     def _require_working(self, name: str, *, replay: bool) -> None:
         if what := breakage_now(name, self.evaluator, replay=replay):
             raise broken_world(name, what, "None of these runs is kept.")
 
-    def _update(self, name: str, changes: list[ConditionChange]) -> None:
+    def _refresh(self, name: str, changes: list[ConditionChange]) -> None:
         """Each step is stored first, so that a kill or the cap leaves it to be finished."""
-        evaluator, history, workspace = self.evaluator, self.evaluator.history, self.evaluator.workspace
+        evaluator, history, workspace = self.evaluator, self.history, self.history.workspace
         record, current = history.record_of(name), self._now(name)
         if not (changes or record.reopened):
             if current != record.conditions:  # such as a file that was only touched
@@ -150,13 +150,13 @@ class Updater:
         )
 
     def _finish(self, name: str, *, ran: bool) -> None:
-        evaluator, history = self.evaluator, self.evaluator.history
+        evaluator, history = self.evaluator, self.history
         version, record = evaluator.load(name), history.record_of(name)
         evaluator.measure(version, evaluator.workspace.tasks(*SEEN))
         aggregation_of(evaluator, version).complete(version, SEEN)
         checks = [CheckResult(name=check, passed=passed) for check, passed in record.row.checks.items()]
         row = record.row.model_copy(update={"task_runs": 0, "outdated": False})
-        fields = write_evidence(Decision(row, checks), evaluator, self.services)
+        fields = seal_results(Decision(row, checks), evaluator, self.services)
         kept = {
             "completed_at": record.row.completed_at,
             "confined": record.row.confined and fields["row"].confined,
