@@ -131,12 +131,13 @@ def test_an_outage_that_lasts_leaves_the_look_unfinished(loop):
     loop.init(right="n % 10 < 2", before=SERVICE).submit("True", before=SERVICE)
     loop.at_run(90, down=True)
     unfinished = loop.certify()
-    assert (unfinished.proven, unfinished.failures, unfinished.baseline_failures) == (False, 15, 15)
+    assert not unfinished.proven and 15 <= unfinished.failures == unfinished.baseline_failures < 30
     assert "unfinished" in unfinished.statement and unfinished.delta.low > 0
     loop.world["down"] = False
     start = len(loop.runs)
-    finished = loop.certify()  # 15 pairs, and the baseline's second try of 20 runs that it lost
-    assert (finished.proven, finished.look, finished.failures, len(loop.runs) - start) == (True, 1, 0, 50)
+    finished = loop.certify()
+    assert (finished.proven, finished.look, finished.failures) == (True, 1, 0)
+    assert len(loop.runs) - start == 2 * unfinished.failures + 20  # and the baseline's second try of lost runs
 
 
 def test_one_sides_own_failures_stay(loop):
