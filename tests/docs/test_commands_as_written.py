@@ -63,6 +63,7 @@ def test_all_the_tickets_give_the_certificate_that_the_guide_shows(tmp_path):
     assert re.search(r"Proven: .*\n.*", (DOCS / "guides/improve.md").read_text())[0] in output
 
 
+@pytest.mark.timeout(1800)  # It takes 90 s alone, and many times that on a busy machine.
 def test_the_tutorial_ends_with_a_better_app_and_a_saving_can_follow(tmp_path):
     with RawServer(reads_back_the_prompt) as model:
         server = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY, "CHAT_MODEL": "small"}

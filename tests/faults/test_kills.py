@@ -87,9 +87,10 @@ def assert_kills_change_nothing(folder, wanted, most_a_command):
             "promoted",
             "not_better",
         ]
-        # The check for noise, and the control that tells v003's crash from an outage. Neither is stored.
+        # The check for noise, the control that tells v003's crash from an outage, and the second try of the
+        # baseline's lost test runs. None of them is stored.
         controls = len(tally.twice)
-        assert controls == 20 + 4
+        assert controls == 20 + 4 + 20
 
         def moment(command, kills_so_far):
             return (
@@ -102,9 +103,8 @@ def assert_kills_change_nothing(folder, wanted, most_a_command):
             assert journey.travel() == outcome
             assert sorted(set(tally.seen)) == runs
             # A kill loses the runs in flight, in `certify` with their pairs, or a control.
-            lost = (
-                20 * journey.kills["init"] + 4 * journey.kills["evolve"] + 2 * JOBS * journey.kills["certify"]
-            )
+            lost = 20 * journey.kills["init"] + 4 * journey.kills["evolve"]
+            lost += max(20, 2 * JOBS) * journey.kills["certify"]
             assert len(tally.twice) - controls <= lost
             kills += journey.kills
             repeated += len(tally.twice) - controls

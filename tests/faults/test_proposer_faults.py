@@ -7,6 +7,7 @@ from evolver.types.history import Version
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Record
 from tests.support.confinement import needs_landlock
+from tests.support.old_kernel import disable_seccomp
 from tests.support.project import Project, harness
 
 pytestmark = pytest.mark.slow
@@ -80,7 +81,9 @@ def test_modes_that_a_proposer_takes_away_are_restored(project):
             if (root / name).exists():
                 os.chmod(root / name, 0)
     """)
-    project.run("evolve", "--iterations=2", *flags)
+    project.run(
+        "evolve", "--iterations=2", *flags, preexec_fn=disable_seccomp
+    )  # Its filter would refuse them.
     assert project.verdicts == ["promoted", "promoted"]
     project.run("verify")
 

@@ -26,8 +26,9 @@ def disable_landlock():
 
 def disable_seccomp():
     """As a `preexec_fn`, it leaves the command no way to install a filter with a listener."""
-    number = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
-    _fail_calls(number, number)
+    number = {"x86_64": 317, "aarch64": 277}.get(os.uname().machine)
+    if sys.platform == "linux" and number:
+        _fail_calls(number, number)
 
 
 def _fail_calls(first, last):
