@@ -22,6 +22,7 @@ def visit(browser):
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda message: trouble.append(message.text))
         page.goto(url)
+        page.evaluate("new Promise((done) => setTimeout(done))")  # The page lists its tasks again by a timer.
         return page
 
     yield open_page

@@ -137,9 +137,8 @@ def test_an_outage_that_lasts_leaves_the_look_unfinished(loop):
     start = len(loop.runs)
     finished = loop.certify()
     assert (finished.proven, finished.look, finished.failures) == (True, 1, 0)
-    assert (
-        len(loop.runs) - start == 2 * unfinished.failures + 20
-    )  # and the baseline's second try of lost runs
+    on_test_tasks = [task for _, task in loop.runs[start:] if task not in loop.tasks("search")]
+    assert len(on_test_tasks) == 2 * unfinished.failures + 20  # and the baseline's second try of lost runs
 
 
 def test_one_sides_own_failures_stay(loop):

@@ -54,5 +54,5 @@ def test_force_leaves_a_newer_format_alone(project):
 def test_a_candidate_that_gets_its_verdict_while_status_reads_is_passed_over(project, monkeypatch):
     workspace, read = Workspace(project.root), folder.read_model
     workspace.candidate_file("v001").write_text("{}")
-    monkeypatch.setattr(folder, "read_model", lambda path, model: path.unlink() or read(path, model))
+    monkeypatch.setattr(folder, "read_model", lambda path, *more: path.unlink() or read(path, *more))
     assert workspace.pending() == []
