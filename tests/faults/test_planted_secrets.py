@@ -122,6 +122,11 @@ def test_no_command_shows_or_sends_a_secret_and_none_changes_a_score(tmp_path):
         run("roi")
         run("traces", "baseline", "--json", "--failed")
         run("diff", "v002")
+        (tmp_path / "taken").mkdir()
+        (tmp_path / "taken/harness.py").write_text((project.root / "harnesses/v001/harness.py").read_text())
+        run("take", "v002", tmp_path / "taken")
+        run("discard", code=2)  # nothing waits
+        run("doctor", "--agent", "codex", code=None)
         run("report", "--reveal")
         run("report", "--output", "pr.md")
         run("apply")
@@ -133,6 +138,8 @@ def test_no_command_shows_or_sends_a_secret_and_none_changes_a_score(tmp_path):
         run("update")
         assert project.summary["best"]["combined_score"] == 1
         run("verify")
+        run("install", "--project")
+        run("demo", "demo")
 
     received = json.dumps([[asked.body, asked.headers] for asked in server.asked])
     texts = {"received": received, "printed": "\n".join(printed), **open_files(tmp_path)}
