@@ -177,7 +177,7 @@ def could_be_secret(value: str) -> bool:
     return len(value) >= 8 and not plain and not value.startswith(("/", "~"))
 
 
-def without_keys(name: str, value: str) -> str | None:
+def lasting_part(name: str, value: str) -> str | None:
     """Returns what stays of a variable when its keys are rotated, or None if it is a key itself."""
     if _is_setting(name, value):
         is_placeholder = _EVERYDAY.fullmatch(value) and (

@@ -9,7 +9,7 @@ from evolver.conditions.read_paths import fingerprint
 from evolver.config import Config
 from evolver.runtime.environment import env_files_of, file_variables
 from evolver.scoring.table import scorer_named
-from evolver.secrets import without_keys
+from evolver.secrets import lasting_part
 from evolver.types.base import Json
 from evolver.workspace.folder import Workspace
 from evolver.workspace.stored import Conditions
@@ -57,7 +57,7 @@ def _env_digests(workspace: Workspace) -> dict[str, str]:
     """Returns a digest of each setting that the `.env` files name. The shell's value wins, as in a run."""
     digests = {}
     for name, value in dict(file_variables(env_files_of(workspace))).items():
-        setting = without_keys(name, os.environ.get(name, value).strip())
+        setting = lasting_part(name, os.environ.get(name, value).strip())
         if setting is not None:
             digests[name] = hashlib.sha256(f"{name}={setting}".encode(errors="replace")).hexdigest()
     return digests

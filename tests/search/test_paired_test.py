@@ -6,7 +6,7 @@ import random
 import pytest
 
 import evolver
-from evolver.secrets import without_keys
+from evolver.secrets import lasting_part
 from evolver.types.tasks import Scored, Unscored
 from tests.support.files import write
 from tests.support.in_process import FunctionScorer, harness
@@ -172,4 +172,4 @@ def test_a_certificate_from_before_dotenv_was_recorded_still_stands(proven):
     ],
 )
 def test_keys_are_told_from_settings(name, one, other, is_change):
-    assert (without_keys(name, one) != without_keys(name, other)) == is_change
+    assert (lasting_part(name, one) != lasting_part(name, other)) == is_change

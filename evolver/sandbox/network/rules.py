@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from evolver.sandbox.guest.hosts import Rules, plain_host
 from evolver.types.hosts import split_host
@@ -59,7 +59,13 @@ class HostRules:
 
 def covers(pattern: str, host: str) -> bool:
     """Whether a pattern fits a `host:port`, or the path of a Unix socket."""
-    return bool(Rules("\t".join(["allow", *_parts(pattern)])).verdict(*split_host(host)))
+    return bool(_rule_for(pattern).verdict(*split_host(host)))
+
+
+@lru_cache(maxsize=1024)
+def _rule_for(pattern: str) -> Rules:
+    """Each refusal of each run is held against all telemetry patterns, and a path takes system calls."""
+    return Rules("\t".join(["allow", *_parts(pattern)]))
 
 
 def _parts(pattern: str) -> tuple[str, str]:

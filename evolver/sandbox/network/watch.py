@@ -150,7 +150,7 @@ class Watch:
             return True
         if port == "0" or (port and not is_this_machine(host)):
             return False
-        if self._rules.verdict(host, port) == "allow" != self._rules.verdict(host, "0"):
+        if self._rules.verdict(host, port) == "allow" and self._rules.verdict(host, "0") != "allow":
             return False  # A rule names this very port, so it is a service, and /proc is slow to read.
         known = self._listeners.get((host, port, datagram))
         if known and target_of(known[0]) == known[1]:
