@@ -317,8 +317,10 @@ def _mask(setting: Setting) -> Mask:
 
 
 def read_line(agent: Agent, line: bytes, transcript: Transcript) -> None:
-    """Notes one line of output. One that is no event that the agent knows is ignored."""
+    """Notes one line of output. An event that the agent does not know is only kept."""
     # A CLI that cuts a long result can leave half of a surrogate pair, which no file could store.
     line = _ESCAPE.sub(lambda found: found[1] or rb"\ufffd", line)
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
-        agent.read(from_json(line.decode(errors="replace"), allow_inf_nan=False), transcript)
+        event = from_json(line.decode(errors="replace"), allow_inf_nan=False)
+        transcript.events.append(event)
+        agent.read(event, transcript)

@@ -51,6 +51,8 @@ class Transcript:
     """A run so far. Every method refuses a value of the wrong type, so a trajectory can always be made."""
 
     def __init__(self) -> None:
+        self.events: list[Json] = []
+        """As the agent printed them."""
         self.model: str | None = None
         self.session_id: str | None = None
         self.spend: dict[str | None, Spend] = {}

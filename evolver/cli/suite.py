@@ -158,7 +158,7 @@ def grade(
 @click.option("--suite", type=PATH, help="Record this suite's name and hash.")
 @projection_flag
 @click.option("--no-transcript", is_flag=True, help="Leave the transcripts out.")
-@click.option("--include-raw-stream-events", is_flag=True, hidden=True, expose_value=False)
+@click.option("--include-raw-stream-events", "raw_events", is_flag=True, help="Add what the agent printed.")
 @json_flag
 def envelope(
     report: Path,
@@ -167,6 +167,7 @@ def envelope(
     suite: Path | None,
     projection: str | None,
     no_transcript: bool,
+    raw_events: bool,
     as_json: bool,
 ) -> None:
     """Export a report as an envelope, or as JSON Lines for other tools."""
@@ -178,10 +179,14 @@ def envelope(
     stored, source = files.read_report(report), load_suite(suite) if suite else None
     files.check_output(output, [report, grading, *(source.files if source else ())])
     grades = files.read_grading(grading) if grading else configured_grading(stored, source)
-    whole = build_envelope(stored, grades, source, transcripts=not no_transcript)
+    whole = build_envelope(stored, grades, source, transcripts=not no_transcript, raw_events=raw_events)
     projected = project(whole, projection or "envelope")
     if not projected:
         say("Warning: there are no rows. Instances need a case with a reference_trajectory.", err=True)
+    if raw_events and not any(run.raw_events for cell in stored.cells for run in cell.repetitions):
+        say(
+            f"Warning: {report} holds no raw events. A run that crashed or met a secret keeps none.", err=True
+        )
     if output:
         files.write(output, projection_text(projected))
     if as_json:

@@ -12,7 +12,7 @@ from evolver.secrets import Mask
 from evolver.store.folder import Workspace
 from evolver.store.journal import Journal, Key, certified_journals, read_trace
 from evolver.types.base import Json
-from evolver.types.conversations import show_conversation
+from evolver.types.conversations import is_conversation, show_conversation
 from evolver.types.history import BASELINE
 from evolver.types.tasks import Failed, Task
 from evolver.wording import common_start, json_text, last_line, visible
@@ -131,7 +131,7 @@ def _flip(task: Task, before: Side, after: Side) -> Flip:
 
 def _fields(value: Json) -> str:
     """Returns a value as text, with a line for each field of an object or message of a chat."""
-    if isinstance(value, list) and value and all(isinstance(one, dict) and "role" in one for one in value):
+    if is_conversation(value):
         lines = [f"{one['role']}: {json_text(one.get('content') or one)}" for one in value]
     elif isinstance(value, dict) and value:
         lines = [f"{name}: {json_text(item)}" for name, item in value.items()]

@@ -29,7 +29,12 @@ ComparableCall: TypeAlias = tuple[str, str]
 
 
 def build_envelope(
-    report: SuiteReport, grading: GradingReport | None, suite: Suite | None, *, transcripts: bool = True
+    report: SuiteReport,
+    grading: GradingReport | None,
+    suite: Suite | None,
+    *,
+    transcripts: bool = True,
+    raw_events: bool = False,
 ) -> dict[str, Json]:
     if grading and not grading.is_of(report):
         raise InputError("The grading belongs to another run than the report.", "Grade this report first.")
@@ -41,7 +46,7 @@ def build_envelope(
     for cell in report.cells:
         own = grades.get(cell.key, {})
         runs = [
-            _repetition(cell, run, report.adapter, transcripts)
+            _repetition(cell, run, report.adapter, transcripts, raw_events)
             | _outcome(own.get(run.repetition_index), judge)
             for run in cell.repetitions
         ]
@@ -115,7 +120,9 @@ def _cell(cell: CellReport) -> dict[str, Json]:
     )
 
 
-def _repetition(cell: CellReport, run: Repetition, agent: str, transcripts: bool) -> dict[str, Json]:
+def _repetition(
+    cell: CellReport, run: Repetition, agent: str, transcripts: bool, raw_events: bool
+) -> dict[str, Json]:
     row = _present(
         repetitionIndex=run.repetition_index,
         durationMs=run.duration_ms,
@@ -133,8 +140,11 @@ def _repetition(cell: CellReport, run: Repetition, agent: str, transcripts: bool
         # The schema wants a number here, so the score beside it says that this one is not a price.
         row["trajectory"]["usage"]["totalCostUsd"] = 0
         row["externalScores"] = [{"source": "evolver", "metric": "costKnown", "value": False}]
-    if transcripts:
-        row["artifacts"] = {"transcript": transcript_of(view.trajectory(agent), cell.prompt)}
+    if artifacts := _present(
+        transcript=transcript_of(view.trajectory(agent), cell.prompt) if transcripts else None,
+        rawStreamEvents=list(run.raw_events) if raw_events and run.raw_events else None,
+    ):
+        row["artifacts"] = artifacts
     row["evaluationInstance"] = {"prompt": {"text": cell.prompt}, "response": {"text": view.final_response}}
     row["latencySeconds"] = view.usage.duration_ms / 1000
     return row | _against_reference(cell, view)

@@ -127,8 +127,8 @@ class EnvelopeStep(_PipelineStep):
     report: _StepPath | None = None
     grading: _StepPath | None = None
     projection: Annotated[str, one_of(["envelope", "trajectory", "instances"])] = "envelope"
-    include_raw_stream_events: bool | None = None
-    no_transcript: bool | None = None
+    include_raw_stream_events: bool = False
+    no_transcript: bool = False
 
 
 class PipelineBlock(WrittenModel):

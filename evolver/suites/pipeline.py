@@ -73,7 +73,8 @@ def run_pipeline(
         report = files.read_report(to_export)
         grading = files.read_grading(export["grading"]) if "grading" in export else outcome.grading
         grading = grading or _stored_grading(report, grade.get("output"))
-        envelope = build_envelope(report, grading, suite, transcripts=not export.get("noTranscript"))
+        transcripts, raw_events = not export["noTranscript"], export["includeRawStreamEvents"]
+        envelope = build_envelope(report, grading, suite, transcripts=transcripts, raw_events=raw_events)
         files.write(export["output"], projection_text(project(envelope, export["projection"])))
         outcome.written["envelope"] = export["output"]
         outcome.failed_step = None if report.passed else "envelope"

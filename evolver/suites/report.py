@@ -42,6 +42,8 @@ class Interval(CamelModel):
 
 class AdapterResult(CamelModel):
     view: View
+    raw_events: tuple[Json, ...] = ()
+    """The agent's own stream, for debugging."""
 
 
 class Crash(CamelModel):
@@ -61,6 +63,10 @@ class Repetition(CamelModel):
     @property
     def view(self) -> View | None:
         return self.adapter_result.view if self.adapter_result else None
+
+    @property
+    def raw_events(self) -> tuple[Json, ...]:
+        return self.adapter_result.raw_events if self.adapter_result else ()
 
     @property
     def passed(self) -> bool:

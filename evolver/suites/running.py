@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias, Unpack
 
 from evolver.backends.account import outside_refusal
+from evolver.backends.transcript import Transcript
 from evolver.errors import EvolverError, InputError
 from evolver.gateway.gateway import refusal_error
 from evolver.secrets import MASKED, Mask
@@ -159,7 +161,8 @@ class SuiteRun:
         (case, cell, index), services = missing, self._services
         scenario = self._suite.scenario(case, cell)
         request = request_for(scenario, Path.cwd(), services.environ, confined=services.sandbox.confined)
-        request = replace(request, budget_share=1 / self._at_once)
+        seen = deque([Transcript()], maxlen=1)
+        request = replace(request, budget_share=1 / self._at_once, watch=seen.append)
         trajectory, metering = run_in_a_copy(services.agents, services.sandbox, scenario.agent, request)
         trajectory = own_time(trajectory, metering)
         # The suite's own `env` may hold secrets too.
@@ -176,7 +179,10 @@ class SuiteRun:
             labels = {"evolver.case": case.id, "evolver.cell": cell.label}
             trace = trace_of(mask.value(view), scenario.agent, case.prompt, time.time_ns(), labels)
             files.write(self._traces / trace_name(case.id, cell.label, index), json.dumps(trace))
-        run = run.model_copy(update={"adapter_result": AdapterResult(view=view)})
+        result = AdapterResult(view=view, raw_events=tuple(seen[0].events))
+        if MASKED in repr(mask.value(result)):
+            result = AdapterResult(view=view)  # A stream can cut a secret into pieces, which no mask finds.
+        run = run.model_copy(update={"adapter_result": result})
         masked: Repetition = mask.value(_checked(run, case, scenario.agent))
         return masked
 

@@ -84,7 +84,8 @@ def test_each_agent_takes_its_options_loads_the_set_up_and_is_checked(tmp_path, 
     config = {"model": MODELS[agent], "cwd": "project", **OPTIONS}
     write_suite(tmp_path, [case("Read the notes", *assertions, repetitions=1)], defaultConfig=config)
     with ScriptedServer(script(agent, READS[agent], "Arr.")) as server:
-        evolver(tmp_path, "suite", "run", ".", "--adapter", agent, env=agent_env(agent, server))
+        report = evolver_json(tmp_path, "suite", "run", ".", "--adapter", agent, env=agent_env(agent, server))
+    assert "Arr." in json.dumps(report["cells"][0]["repetitions"][0]["adapterResult"]["rawEvents"])
     last = server.asked[-1]
     assert "like a pirate" in last.system + last.text
     assert "walrus" in last.tool_results[0]

@@ -12,7 +12,7 @@ from evolver.suites.files import read_report
 from evolver.suites.grading import grade_suite
 from tests.support.cli import evolver
 from tests.support.needs import shared
-from tests.support.suites import case, session, stored_report, write_suite
+from tests.support.suites import case, run_stand_in, session, stored_report, write_suite
 
 A, B, C = ("mcp__shop__A", {"x": 1, "y": [2]}), ("B", {}), ("C", {})
 STEPS = [{"tool_name": "A", "tool_input": '{"y": [2.0], "x": 1}'}, {"tool_name": "B"}]
@@ -59,6 +59,27 @@ def test_the_envelope_and_both_projections_fit_the_published_schemas(tmp_path):
         assert len(rows) == count
         for row in rows:
             valid(row, schema)
+
+
+@pytest.mark.slow
+def test_raw_events_are_exported_by_the_flag_or_the_key_alone(tmp_path):
+    def artifacts(text):
+        return json.loads(text)["cells"][0]["repetitions"][0].get("artifacts")
+
+    def export(*args):
+        return evolver(tmp_path, "suite", "envelope", "report.json", *args)
+
+    run_stand_in(tmp_path, [case("Read")], pipeline={"envelope": {"includeRawStreamEvents": True}})
+    assert list(artifacts(export().stdout)) == ["transcript"]
+    flagged = export("--include-raw-stream-events", "--no-transcript").stdout
+    events = artifacts(flagged)["rawStreamEvents"]
+    assert [event["type"] for event in events] == ["system", "assistant", "assistant", "result"]
+    evolver(tmp_path, "suite", "pipeline", "suite.yaml")
+    assert artifacts((tmp_path / "envelope.json").read_text())["rawStreamEvents"] == events
+
+    stored_report(tmp_path, [(case("a"), [session("a", ("Read", {}))])])
+    assert "holds no raw events" in export("--include-raw-stream-events").stderr
+    valid(json.loads(flagged), "eval-run-envelope")
 
 
 def test_the_envelope_keeps_grades_crashes_and_unknown_costs_apart(tmp_path):

@@ -67,6 +67,9 @@ def test_variables_reach_the_agent_and_their_secrets_reach_no_file(tmp_path):
     report = evolver_json(tmp_path, "suite", "run", ".", "--otel-output", "traces", env=env)
     views = [cell["repetitions"][0]["adapterResult"]["view"] for cell in report["cells"]]
     assert [view["toolCalls"][0]["args"]["said"] for view in views] == ["hello-default", "[masked]"]
+    plain, secret = (cell["repetitions"][0]["adapterResult"]["rawEvents"] for cell in report["cells"])
+    assert "".join(event.get("piece", "") for event in plain) == "hello-default"
+    assert secret == []  # Its pieces would pass the mask.
     assert all("shop-secret" not in file.read_text() for file in (tmp_path / "traces").iterdir())
 
 

@@ -17,7 +17,7 @@ KEY = {"ANTHROPIC_API_KEY": "sk-never-used-0123456789"}  # The stand-in calls no
 
 # Each run takes the next word of the prompt: a tool to call, "crash" or "hang".
 STAND_IN = """\
-import itertools, json, os, sys, time
+import itertools, json, os, sys, textwrap, time
 words = sys.stdin.read().split()
 for n in itertools.count():
     try:
@@ -34,6 +34,7 @@ given = {"argv": sys.argv[1:], "said": os.environ.get("SAID")}
 blocks = [{"type": "tool_use", "id": "1", "name": word, "input": given}]
 for event in (
     {"type": "system", "subtype": "init", "session_id": "s", "model": "m"},
+    *({"type": "stream_event", "piece": piece} for piece in textwrap.wrap(given["said"] or "", 9)),
     {"type": "assistant", "message": {"id": "a", "content": blocks}},
     {"type": "assistant", "message": {"id": "b", "content": [{"type": "text", "text": f"Used {word}."}]}},
     {"type": "result", "subtype": "success", "is_error": False, "result": f"Used {word}."},
