@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evolver.measure.scoring.table import RULE_SCORERS
+from evolver.measure.scoring.rule_kinds import RULE_SCORERS
 from evolver.settings.config import EvalConfig
 from evolver.types.tasks import Scored, Task
 

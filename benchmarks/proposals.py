@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evolver.measure.scoring.table import RULE_SCORERS
+from evolver.measure.scoring.rule_kinds import RULE_SCORERS
 from evolver.settings.config import EvalConfig
 from evolver.types.tasks import Scored, Task
 

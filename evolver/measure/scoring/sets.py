@@ -14,8 +14,8 @@ from evolver.measure.scoring.builtin import (
     text_of,
 )
 from evolver.measure.scoring.choice import ChoiceScorer, name_key
+from evolver.measure.scoring.kind import AnswerReader, RuleKind
 from evolver.measure.scoring.replies import answer_field, json_in
-from evolver.measure.scoring.table import AnswerReader, RuleKind
 from evolver.settings.config import EvalConfig
 from evolver.tasks.rows import as_list, is_empty
 from evolver.types.base import Json

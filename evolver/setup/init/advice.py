@@ -13,7 +13,9 @@ from evolver.measure.loaded import LoadedVersion
 from evolver.measure.scoring.answers import find_answer
 from evolver.measure.scoring.builtin import Contains, Rule, alternatives, any_answer, exact, text_of
 from evolver.measure.scoring.choice import MAX_LABELS, MIN_CLASS, class_of, options_of
-from evolver.measure.scoring.table import RULE_SCORERS, SCRIPT, RuleKind, scorer_of
+from evolver.measure.scoring.kind import RuleKind
+from evolver.measure.scoring.rule_kinds import RULE_SCORERS
+from evolver.measure.scoring.table import SCRIPT, scorer_of
 from evolver.project import Project
 from evolver.settings.config import HARBOR
 from evolver.setup.hosts import refused_token_advice, unmetered_warning

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from evolver.measure.scoring.table import RULE_SCORERS, SCRIPT, scorer_named
+from evolver.measure.scoring.rule_kinds import RULE_SCORERS
+from evolver.measure.scoring.table import SCRIPT, scorer_named
 from evolver.run.sandbox.guest import evolver_call
 from evolver.types.tasks import Task
 from tests.measure.scoring.test_builtin import grade

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evolver.measure.scoring.table import RULE_SCORERS
+from evolver.measure.scoring.rule_kinds import RULE_SCORERS
 from evolver.settings.config import EvalConfig
 from evolver.types.tasks import Task
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from evolver.measure.scoring.table import RULE_SCORERS, scorer_named
+from evolver.measure.scoring.rule_kinds import RULE_SCORERS
+from evolver.measure.scoring.table import scorer_named
 from evolver.settings.config import EvalConfig
 from evolver.types.tasks import Task
 
