@@ -5,6 +5,8 @@ import importlib.util
 import json
 import os
 import socket
+import subprocess
+import sys
 import threading
 from collections import Counter
 
@@ -238,6 +240,25 @@ def test_without_an_address_it_starts_a_ray_that_even_a_kill_does_not_leave_behi
         run.kill()
     wait_until(lambda: not any(alive(each.pid) for each in family), "Ray is gone", 30)
     assert not any(json.loads(asked.text)["secrets"] for asked in server.asked)
+
+
+def test_one_program_uses_a_ray_of_its_own_and_then_a_cluster_with_another_token(cluster, tmp_path):
+    program = f"""
+import os, ray, evolver
+options = dict(harness="harness.py", tasks="tasks.jsonl", scorer="exact", split="none", executor="ray")
+print(evolver.init(**options).best.combined_score)
+os.environ.update({cluster.env})
+print(evolver.init(**options, force=True, ray_address="{cluster.flags[-1]}").best.combined_score)
+"""
+    with ScriptedServer(right_answer) as server:
+        done = subprocess.run(
+            [sys.executable, "-c", program],
+            cwd=make_project(tmp_path, 2),
+            env=os.environ | server.env(),
+            capture_output=True,
+            text=True,
+        )
+    assert done.stdout.split() == ["1.0", "1.0"], done.stderr
 
 
 def test_an_address_where_no_cluster_answers_is_reported_at_once(tmp_path):

@@ -41,12 +41,20 @@ def connect(address: str | None, until_closed: ExitStack) -> Any:
     address = address or _start_local(until_closed)
     import ray
 
+    _read_token_anew()
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
         raise OutsideError(f"Could not join the Ray cluster at {address}: {error}", _ADDRESS_HINT) from None
     until_closed.callback(ray.shutdown)
     return ray
+
+
+def _read_token_anew() -> None:
+    """Ray reads its token and whether to send it once in a process, and a program may call evolver twice."""
+    internals = importlib.import_module("ray._raylet")
+    internals.Config.initialize("")
+    internals.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _require_tokens(version: str) -> None:
