@@ -105,6 +105,17 @@ def stored_project(name, tmp_path):
     return project
 
 
+@pytest.mark.parametrize("name", ["project-format-1", "project-1.1"])
+def test_what_only_reads_leaves_a_folder_as_it_is(name, tmp_path):
+    project = stored_project(name, tmp_path)
+    before = contents(project.root)
+    for command in ("status", "traces", "diff", "verify", "roi", "apply --dry-run", "update --dry-run"):
+        project.run(*command.split())
+    project.run("evolve", "--dry-run", "--proposer-command=true")
+    project.run("apply", "--undo", "--dry-run", code=0 if name == "project-1.1" else 2)
+    assert contents(project.root) == before
+
+
 @pytest.fixture
 def first_format(tmp_path):
     """Written by evolver 1.0.0, and stopped in the middle of v004."""

@@ -1,6 +1,7 @@
 """Writes a version into the user's own files or onto a new branch, and takes that back."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -72,7 +73,7 @@ def apply_version(
     dry_run: bool = False,
     anyway: bool = False,
 ) -> Applied:
-    with locked(workspace, "apply"):
+    with nullcontext() if dry_run else locked(workspace, "apply"):
         history = workspace.history()
         row = state.find(history, version) if version else leading_version(workspace, history)[0]
         objection = objection_to(workspace, history, row)
@@ -130,7 +131,7 @@ def apply_version(
 
 
 def undo_apply(workspace: Workspace, *, dry_run: bool = False) -> Applied:
-    with locked(workspace, "apply --undo"):
+    with nullcontext() if dry_run else locked(workspace, "apply --undo"):
         undo_stack = UndoStack(workspace)
         if not undo_stack.stack:
             raise InputError("There is nothing to undo.", "No `evolver apply` is in effect in this project.")
