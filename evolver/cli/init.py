@@ -128,11 +128,10 @@ def _show_preview(preview: "Preview") -> None:
     terminal.say("\n".join(describe_task(preview.example, preview.environment)))
     if preview.drafter:
         terminal.say(f"First {preview.drafter} would draft harness.py, which costs as much as one proposal.")
-    judging = f" and {counted(preview.judge_calls, 'call')} of the judge" if preview.judge_calls else ""
-    terminal.say(
-        f"The baseline would take {counted(preview.task_runs, 'task run')}{judging}. "
-        "Without --repeats, some search tasks run once more to check for noise."
-    )
+    noise = f", and up to {preview.noise_runs} more to check for noise" if preview.noise_runs else ""
+    terminal.say(f"The baseline would take {counted(preview.task_runs, 'task run')}{noise}.")
+    if preview.judge_calls:
+        terminal.say(f"The judge would get at most {counted(preview.judge_calls, 'call')}.")
     terminal.next_step(
         "nothing was run or written. Leave out --dry-run to start. --budget USD sets a hard cap."
     )

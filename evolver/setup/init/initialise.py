@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evolver.errors import InputError
+from evolver.measure.scoring.pairwise import ORDERS
 from evolver.measure.scoring.table import scorer_named
 from evolver.proof.checking import require_metrics
 from evolver.run.builds.store import prune
@@ -34,6 +35,7 @@ from evolver.setup.init.reliability import (
     PAIRWISE_TRIAL_CALLS,
     check_judge,
     check_noise,
+    most_noise_runs,
     try_pairwise_judge,
 )
 from evolver.setup.init.sources import check_harness_options
@@ -52,7 +54,9 @@ class Preview(Frozen):
     example: ExampleTask
     """The first search task."""
     task_runs: int
-    """The runs that score the baseline. The check for noise runs some search tasks once more."""
+    """The runs that score the baseline."""
+    noise_runs: int = 0
+    """The most search tasks that run once more, to check for noise."""
     judge_calls: int
     """The most calls of the judge, with those that check it against people's ratings."""
     drafter: str | None = None
@@ -74,9 +78,12 @@ def preview(project: Path, harness: Path | None, options: InitOptions, on_event:
     task = next(task for task in inputs.tasks if task.split == "search")
     settings, scored = inputs.config.eval, [one for one in inputs.tasks if one.split != "test"]
     kind = scorer_named(settings.scorer)
-    judge_calls = settings.repeats * sum(map(kind.asks_judge, scored))
+    noise_runs = most_noise_runs(settings.repeats, inputs.origin.splits["search"])
+    judged = [one for one in scored if kind.asks_judge(one)]
+    judged_again = min(noise_runs, sum(one.split == "search" for one in judged))
+    judge_calls = settings.repeats * len(judged) + judged_again
     if kind.is_relative:
-        judge_calls = PAIRWISE_TRIAL_CALLS
+        judge_calls = PAIRWISE_TRIAL_CALLS + ORDERS * judged_again
     if kind.grades_by_rubric:
         rated = sum(one.split == "search" and one.rating is not None for one in inputs.tasks)
         judge_calls += min(MAX_GRADED, rated)
@@ -95,6 +102,7 @@ def preview(project: Path, harness: Path | None, options: InitOptions, on_event:
         inputs=inputs.origin.inputs,
         example=ExampleTask(**task.for_harness(), expected=task.expected),
         task_runs=settings.repeats * len(scored),
+        noise_runs=noise_runs,
         judge_calls=judge_calls,
         drafter=drafter,
         environment=inputs.config.environment.entry,

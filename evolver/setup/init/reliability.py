@@ -12,7 +12,7 @@ from evolver.measure.scoring.builtin import text_of
 from evolver.measure.scoring.judge import rubric_of
 from evolver.measure.scoring.pairwise import ORDERS, TIE, Matchup
 from evolver.measure.scoring.table import scorer_named
-from evolver.measure.statistics.race import noise_checks
+from evolver.measure.statistics.race import NOISE_CHECKS, noise_checks
 from evolver.measure.totals import evaluation_usd
 from evolver.project import Project
 from evolver.proof.controls import score_changes
@@ -28,6 +28,10 @@ _SHOWN = 5
 _LOOKED_AT = 20
 _WEAK_KAPPA = 0.4
 _SCALES = ((0, 1), (-1, 1), (1, 5), (0, 5), (1, 10), (0, 10), (0, 100))
+
+
+def most_noise_runs(repeats: int, search_tasks: int) -> int:
+    return 0 if repeats > 1 else min(NOISE_CHECKS[-1], search_tasks)
 
 
 def check_noise(project: Project) -> None:

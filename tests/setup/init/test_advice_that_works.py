@@ -62,8 +62,9 @@ def test_a_dry_run_counts_the_judge_for_rubrics_and_for_ratings(tmp_path):
     suite += "- vars: {q: b}\n  assert: [{type: contains, value: b}]\n"
     rated = {"rated.csv": "question,response,stars\nOne?,right,5\nTwo?,wrong,1\n"}
 
-    assert dry_run(tmp_path, {"suite.yaml": suite}, scorer="assertions")[0].judge_calls == 1
-    assert dry_run(tmp_path, rated, scorer="judge", rubric="Kind", rating_field="stars")[0].judge_calls == 4
+    # Each graded task counts twice, since the check for noise may give another output.
+    assert dry_run(tmp_path, {"suite.yaml": suite}, scorer="assertions")[0].judge_calls == 2
+    assert dry_run(tmp_path, rated, scorer="judge", rubric="Kind", rating_field="stars")[0].judge_calls == 6
 
 
 def test_a_dry_run_says_what_needs_no_run(tmp_path):

@@ -87,5 +87,5 @@ def test_the_command_prints_a_dry_run_as_text_or_json(loop, monkeypatch):
     monkeypatch.chdir(loop.folder)
     words = ["--harness", "harness.py", "--scorer", "exact", "--dry-run"]
     text = CliRunner().invoke(command, words).stdout
-    assert '"Parity of 0"' in text and "would take 12 task runs" in text
+    assert '"Parity of 0"' in text and "would take 12 task runs, and up to 12 more" in text
     assert json.loads(CliRunner().invoke(command, [*words, "--json"]).stdout)["example"]["expected"] == "even"
