@@ -261,7 +261,7 @@ def show_update(update: Update) -> str:
         parts.append("your harness")
     if update.settings:
         parts.append(f"settings ({', '.join(update.settings)})")
-    return f"Changed: {', '.join(parts)}." if parts else "Nothing has changed."
+    return f"Changed: {', '.join(parts)}." if parts else "There is nothing to take in."
 
 
 def without_binary(value: Json) -> Json:

@@ -118,6 +118,17 @@ class Contents:
         return proven[-1] if proven and not self.proven else None
 
     @property
+    def all_caveats(self) -> list[str]:
+        """Its own, and those of the version that it recommends in its place."""
+        earlier = self.proven_earlier
+        others = (
+            [f"Of {earlier.version}: {one}" for one in earlier.caveats if one not in self.caveats]
+            if earlier
+            else []
+        )
+        return [*self.caveats, *others]
+
+    @property
     def level(self) -> float:
         """The confidence of the certificate's interval, which each look at the test tasks raises."""
         return 1 - alpha_at(max(1, self.certificate.look if self.certificate else 1))

@@ -214,14 +214,17 @@ def test_after_going_back_the_filter_and_the_list_agree(loop, show):
     expect(page.locator(".task")).to_have_count({"broken": 1, "": 6}[chosen])
 
 
-def test_an_earlier_proven_version_is_named(loop, show):
+def test_an_earlier_proven_version_is_named_with_its_caveats(loop, show):
     loop.init(100, "n % 10 < 2")
-    loop.submit("n % 10 < 8")
+    loop.submit("n % 10 < 5")
     loop.certify()
+    loop.submit("n % 10 < 8")
+    [caveat] = loop.certify().caveats
     loop.submit("True")
 
-    expect(show().locator("#certificate")).to_contain_text("v001 is proven, and evolver apply v001 takes it")
-    assert "**v001 is proven**" in pull_request(loop)
+    expect(show().locator("#certificate")).to_contain_text("v002 is proven, and evolver apply v002 takes it")
+    expect(show().locator(".caveats")).to_contain_text(f"Of v002: {caveat}")
+    assert "**v002 is proven**" in pull_request(loop) and f"Of v002: {caveat}" in pull_request(loop)
 
 
 def test_a_check_that_fails_in_the_certificate_is_the_headline(loop, show):

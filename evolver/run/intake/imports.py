@@ -11,6 +11,7 @@ from evolver.run.intake.node_imports import NodeProject
 from evolver.run.sandbox.imports import NODE_SOURCES, all_imports, last_name, parse_leniently
 
 SMALL_MB = 20
+TOO_LARGE = f"over {SMALL_MB} MB; allow with --read, or give the folder as --harness"
 _SCRIPTS = (*NODE_SOURCES, ".sh")
 _PATH_CALLS = {"Path", "join", "joinpath", "with_name", "listdir", "scandir", "walk", "FileSystemLoader"}
 _WORD = re.compile(r"[\w./-]{1,255}")
@@ -132,9 +133,7 @@ def _data(
             if sum(file.stat().st_size for file in files) <= SMALL_MB << 20:
                 yield from files
             elif file_filter.admits(path):
-                file_filter.drop(
-                    path, f"over {SMALL_MB} MB; allow with --read, or give the folder as --harness"
-                )
+                file_filter.drop(path, TOO_LARGE)
 
 
 def _path_parts(node: ast.AST) -> Sequence[ast.AST]:

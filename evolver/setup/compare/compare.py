@@ -127,5 +127,5 @@ def _require_a_working_side(experiment: Experiment, pairs: Sequence[PairKey], se
         hints.append("Each side has its own copy of a --read path that differs. Open it by a relative path.")
     raise OutsideError(
         f"Both sides fail on each of the {len(pairs)} tasks tried. {error}".strip(),
-        "\n".join([*hints, *setup.surroundings.not_run]),
+        "\n".join(dict.fromkeys([*hints, *setup.surroundings.not_run, setup.surroundings.lacking])).strip(),
     )

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evolver.errors import InputError
-from evolver.run.intake.file_filter import FileFilter
 from evolver.run.intake.harness import HarnessSource
-from evolver.run.intake.imports import import_root, needed_files
 from evolver.settings.file import NAME
 from evolver.settings.options import InitOptions
+from evolver.setup.compare.ignored import copy_in_needed, lacking_paths
 from evolver.setup.init.inputs import Inputs
-from evolver.setup.init.sources import build_scripts, read_harness
+from evolver.setup.init.sources import read_harness
 from evolver.setup.repository import Export, Repository
 from evolver.store.folder import Workspace
 from evolver.store.programs import digest_path
@@ -23,7 +22,8 @@ class ComparedSide:
     """A git revision, a folder, or the working tree. `./NAME` is the folder where a name is both."""
 
     harness: HarnessSource
-    """Set by `gather`."""
+    lacking: set[Path]
+    """What its code names and git ignores. `gather` sets both."""
 
     def __init__(self, name: str | None, working: Path, export_to: Path, *, sparse: bool = False) -> None:
         self.name = "the working tree" if name is None else name
@@ -78,13 +78,15 @@ class ComparedSide:
             raise self.lacks(str(path))
         copies = [Path(os.path.normpath(folder / os.path.relpath(one, working))) for one in leave_out]
         if self.export:
-            _copy_in_needed(self.export, folder, path, options)
+            copy_in_needed(self.export, folder, path, options)
         try:
             with contextlib.chdir(folder):
                 self.harness = read_harness(path, options, [*leave_out, *copies])
         except InputError as error:
             hint = f"{error.hint}\nBoth sides are started in the same way, so both need the same entry."
             raise InputError(f"In {self.name}: {error.message}", hint.strip()) from None
+        borrowed = self.export.borrowed if self.export else ()
+        self.lacking = lacking_paths(self.harness, options, [*leave_out, *copies], borrowed)
 
     def lacks(self, file: str) -> InputError:
         return InputError(
@@ -92,36 +94,6 @@ class ComparedSide:
             "Both sides are started in the same way. Compare with a revision that has it, "
             "or name another with --harness and --entry.",
         )
-
-
-class _SeeingBorrowed(FileFilter):
-    """Takes an export's links to ignored files for those files."""
-
-    def __init__(self, root: Path, exclude: Sequence[str], export: Export) -> None:
-        super().__init__(root, (), exclude)
-        self._export = export
-
-    def _link_objection(self, link: Path) -> str | None:
-        borrowed = self._export.borrowed
-        if link in borrowed or (os.path.isfile(link) and not borrowed.isdisjoint(link.parents)):
-            return None
-        return super()._link_objection(link)
-
-
-def _copy_in_needed(export: Export, folder: Path, path: Path, options: InitOptions) -> None:
-    """Copies in the ignored files that a harness of one file names, since it takes them in a checkout too."""
-    entry = Path(os.path.normpath(folder / path))
-    if not entry.is_file():
-        return
-    export.copy_in(entry)
-    entry = entry.parent.resolve() / entry.name
-    root = import_root(entry)
-    config = folder / options.get("harness_config", entry.with_name("config.json"))
-    file_filter = _SeeingBorrowed(root, options.get("exclude", ()), export)
-    export.copy_in(config)
-    for start in filter(os.path.isfile, [entry, *build_scripts(root, options)]):
-        for file in needed_files(start, config if config.is_file() else None, file_filter):
-            export.copy_in(file)
 
 
 def history_caveats(base: ComparedSide, head: ComparedSide, working: Path) -> list[str]:

@@ -57,6 +57,10 @@ class Surroundings:
         self._hidden = {path.resolve() for path in (*answers, *self.env_files)}
         for path in harness.read:
             self._split_read_path(path)
+        self.lacking = self._about_lacking(harness)
+        """A sentence on the ignored files that the code names and does not get, if there are any."""
+        if self.lacking and not self._runs_one_harness():
+            self.not_run.append(self.lacking)
         self._note_packages()
         for side in self._sides:
             if side.export:
@@ -68,6 +72,24 @@ class Surroundings:
             name = os.path.relpath(origin.parent if origin.stem == "__init__" else origin, self._working)
             if len({path.exists() and digest_path(path) for path in self._places(name)}) > 1:
                 self.not_run.append(f"Both sides import the installed {name}, which the change touches.")
+
+    def _about_lacking(self, harness: HarnessConfig) -> str:
+        names = {os.path.relpath(path, side.folder) for side in self._sides for path in side.lacking}
+        given = [Path(os.path.normpath(self._working / name)) for name in (*harness.read, *harness.writable)]
+        lacking = [
+            name for name in sorted(names) if not any(_overlap(self._working / name, one) for one in given)
+        ]
+        if not lacking:
+            return ""
+        return (
+            f"Both sides ran without {listed(lacking, 4)}, which the code names and git ignores. "
+            "Allow that with --read, or --exclude it if it is not needed."
+        )
+
+    def _runs_one_harness(self) -> bool:
+        old, new = (side.files for side in self._sides)
+        has_own_variables = any(side.variables for side in self._sides)
+        return not has_own_variables and all(_is_same(old.get(name), new.get(name)) for name in old | new)
 
     def _places(self, name: str) -> tuple[Path, Path]:
         """Returns where the base and the head find a path that starts at the working folder."""
@@ -201,7 +223,7 @@ class Surroundings:
         used = [side.harness.root, *(side.folder / name for name in (*self.harness.read, *side.read_files))]
 
         def is_used(path: Path) -> bool:
-            return any(path.is_relative_to(one) or one.is_relative_to(path) for one in used)
+            return any(_overlap(path, one) for one in used)
 
         for path in filter(is_used, export.missing):
             self.not_run.append(
@@ -225,6 +247,10 @@ def change_caveats(base: ComparedSide, head: ComparedSide, tasks: Sequence[Task]
         if new := [name for name, file in head.files.items() if file in untracked and name not in old]:
             caveats.append(f"Git does not hold {listed(new, 4)}, so that counts as a part of the change.")
     return caveats
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def _outermost_first(name: str) -> tuple[int, str]:

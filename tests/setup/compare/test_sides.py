@@ -95,6 +95,23 @@ def test_the_base_gets_ignored_data_that_only_its_code_names(loop):
     assert (found.verdict, found.base_score) == ("worse", 1)
 
 
+@pytest.mark.parametrize("sides", [("HEAD~1",), ("HEAD~1", "HEAD")])
+@pytest.mark.parametrize("named", ["'local/mode'", "'local' / 'mode'"])
+def test_a_change_is_not_the_same_where_both_sides_lack_ignored_data(loop, sides, named):
+    code = harness(f"(job.program.folder / {named}).exists() or 'run.log' == {{'out': 1}}")
+    settings = SETTINGS.replace('"harness.py"', '"."')
+    ignored = {".gitignore": "local/\n*.log\nout", "local/mode": "", "run.log": "", "out/a": ""}
+    start(loop.folder, {"harness.py": code, **ignored}, settings)
+    commit(loop.folder, {"harness.py": harness("False")})
+
+    found = loop.compare(*sides)
+
+    assert found.verdict == "unclear" and "without local, which the code names" in found.statement
+    assert loop.compare(*sides, exclude=["local"]).verdict == "same"
+    assert "ran without" not in loop.compare(*sides, read=[loop.folder / "local"]).statement
+    assert loop.compare("HEAD~1", "HEAD~1").verdict == "same"
+
+
 def test_a_file_that_was_never_added_is_named_as_a_part_of_the_change(loop):
     start(loop.folder, {"harness.py": harness("(job.program.folder / 'mode.txt').exists()")})
     write(loop.folder, {"mode.txt": ""})
