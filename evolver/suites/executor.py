@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +13,10 @@ from evolver.backends.account import outside_refusal
 from evolver.backends.agent import Request
 from evolver.backends.runner import AgentRunner
 from evolver.errors import InputError
+from evolver.run.environment import find_secrets
+from evolver.run.intake.file_filter import is_env_file
 from evolver.run.sandbox.box import Sandbox
+from evolver.secrets import Mask
 from evolver.settings.config import Config
 from evolver.store.files import FOLDER
 from evolver.store.programs import lay_files, paths_of
@@ -118,6 +121,22 @@ def run_in_a_copy(
     old, new = (json.dumps(str(path))[1:-1] for path in (copy, request.cwd))
     written = json.dumps(trajectory.model_dump()).replace(old, new)
     return Trajectory.model_validate(json.loads(written)), metering
+
+
+def secrets_within(paths: Iterable[Path]) -> Mask:
+    """Returns the mask of every `.env` file that an agent could read at or below these paths."""
+    places = set(paths)
+    found = list(places)
+    for place in places:
+        for parent, folders, files in os.walk(place):
+            folders[:] = [
+                name for name in folders if name != ".git" and not _is_installed(Path(parent, name))
+            ]
+            found += (Path(parent, name) for name in files if ".env" in name)
+    readable = [
+        file for file in found if is_env_file(file) and os.path.isfile(file) and os.access(file, os.R_OK)
+    ]
+    return find_secrets({}, readable).mask
 
 
 def can_be_checked(scenario: Scenario, trajectory: Trajectory, metering: Metering) -> bool:

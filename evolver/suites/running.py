@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +18,7 @@ from evolver.services import Services
 from evolver.settings.declaration import Place
 from evolver.store.files import encode
 from evolver.suites import files
-from evolver.suites.executor import can_be_checked, own_time, run_in_a_copy
+from evolver.suites.executor import can_be_checked, own_time, run_in_a_copy, secrets_within
 from evolver.suites.loading import Case, MatrixCell, Suite, checked_concurrency, load_suite
 from evolver.suites.otlp import trace_name, trace_of
 from evolver.suites.report import (
@@ -84,6 +84,7 @@ class SuiteRun:
             (case.id, cell.label): {} for case, cell in suite.pairs()
         }
         self._tallies: dict[tuple[str, str], CellReport] = {}
+        self._mask = (services.mask | secrets_within(self._open_to_agents())).without_words
 
     def finish(self, output: Path | None, resume: bool) -> SuiteReport:
         """Runs what is missing. On any stop it stores what has finished, even where no file was asked for."""
@@ -112,6 +113,14 @@ class SuiteRun:
     @property
     def _done(self) -> int:
         return sum(map(len, self._runs.values()))
+
+    def _open_to_agents(self) -> Iterator[Path]:
+        yield from map(Path, self._services.sandbox.read)
+        for pair in self._suite.pairs():
+            scenario = self._suite.scenario(*pair)
+            yield from scenario.paths()
+            if "cwd" not in scenario.options:
+                yield Path.cwd()
 
     def _check(self, output: Path | None) -> None:
         suite, environ, say = self._suite, self._services.environ, self._services.report.with_spend
@@ -166,7 +175,7 @@ class SuiteRun:
         trajectory, metering = run_in_a_copy(services.agents, services.sandbox, scenario.agent, request)
         trajectory = own_time(trajectory, metering)
         # The suite's own `env` may hold secrets too.
-        mask = services.mask.without_words | Mask.of(env_of(scenario, services.environ))
+        mask = self._mask | Mask.of(env_of(scenario, services.environ))
         # Plain words stay, and what the case itself names, since a judge grades from the report.
         mask = mask.without(mask.found_in(encode([case.prompt, case.expectations, case.descriptions])))
         run = Repetition(

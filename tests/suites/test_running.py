@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 import evolver as api
 from evolver.errors import InputError
 from tests.support.cli import evolver, evolver_json, start
+from tests.support.files import write
 from tests.support.suites import KEY, case, run_stand_in, stand_in, write_suite
 
 pytestmark = pytest.mark.slow
@@ -192,6 +193,18 @@ def test_env_files_are_read_from_the_working_folder_down_to_the_suite(tmp_path, 
     env = {**KEY, "SHELL_WINS": "shell"}
     evolver(tmp_path, "suite", command, "evals/shop", "--output", "report.json", env=env)
     assert said_in(tmp_path / "report.json") == "top between own shell"
+
+
+@pytest.mark.parametrize("place", ["work/.env", "work/api/.env.production", "extra/.env", "granted/.env"])
+def test_any_env_file_that_the_agent_can_read_is_masked(tmp_path, place):
+    others = {f"{folder}/.env.example": "NAME=shown-as-1t-1s" for folder in ("work", "extra", "granted")}
+    home = write(tmp_path, {**others, place: "DB_PASSWORD=hunter2-0123"}) / "evals"
+    home.mkdir()
+    said = {"SAID": "hunter2-0123 shown-as-1t-1s"}  # The stand-in repeats it, as if it had read the files.
+    config = stand_in(home, addDirs=["../extra"]) | {"cwd": "../work", "env": said}
+    write_suite(home, [case("Read")], defaultConfig=config)
+    evolver(home, "suite", "run", ".", "--read", "../granted", "--output", "report.json", env=KEY)
+    assert said_in(home / "report.json") == "[masked] shown-as-1t-1s"
 
 
 def test_a_suite_outside_the_working_folder_gets_both_env_files_and_none_above(tmp_path, monkeypatch):

@@ -28,8 +28,9 @@ _NOT_WORTH_A_NOTE = (
     *(".cache", ".hypothesis", ".ipynb_checkpoints", "*.egg-info", ".tox", ".nox", ".*.evolver-new"),
     *("evolver.toml", "~$*", ".~lock.*#"),  # the last two stand beside an open spreadsheet
 )
+_ENV_FILES = (".env", ".env.*", "*.env")
 _SECRETS = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".git-credentials", ".aws", ".ssh"),
+    *(*_ENV_FILES, ".envrc", ".netrc", ".npmrc", ".pypirc", ".git-credentials", ".aws", ".ssh"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_ecdsa", "id_ed25519", "service[-_]account*.json"),
     *("credentials.json", ".credentials.json", "secrets.json", "secrets.toml", "secrets.y*ml", ".secrets"),
 )
@@ -98,7 +99,7 @@ class FileFilter:
             return ""
         if path in self._answers:
             return "the tasks and the scorer"
-        if any(fnmatch(path.name, pattern) for pattern in _SECRETS) and path.suffix not in _BLANK_FORMS:
+        if _holds_secrets(path, _SECRETS):
             return "secrets"
         if path.name == "node_modules" or any(os.path.exists(path / n) for n in ("pyvenv.cfg", "conda-meta")):
             return "installed packages, which the harness uses where they are"
@@ -121,6 +122,14 @@ class FileFilter:
         if self.root not in target.parents or not target.is_file():
             return "links that lead to no file in this folder"
         return None if self.admits(target) else "links to files that are left out"
+
+
+def is_env_file(path: Path) -> bool:
+    return _holds_secrets(path, _ENV_FILES)
+
+
+def _holds_secrets(path: Path, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(path.name, pattern) for pattern in patterns) and path.suffix not in _BLANK_FORMS
 
 
 def _git_name(path: Path, top: Path) -> str:
