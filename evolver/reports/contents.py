@@ -121,12 +121,10 @@ class Contents:
     def all_caveats(self) -> list[str]:
         """Its own, and those of the version that it recommends in its place."""
         earlier = self.proven_earlier
-        others = (
-            [f"Of {earlier.version}: {one}" for one in earlier.caveats if one not in self.caveats]
-            if earlier
-            else []
-        )
-        return [*self.caveats, *others]
+        if earlier is None:
+            return self.caveats
+        others = [caveat for caveat in earlier.caveats if caveat not in self.caveats]
+        return [*self.caveats, *(f"Of {earlier.version}: {caveat}" for caveat in others)]
 
     @property
     def level(self) -> float:
