@@ -16,7 +16,7 @@ from evolver.run.hosts import with_stored_hosts
 from evolver.run.sandbox.network.wanted import HostsWanted
 from evolver.services import Services, open_services
 from evolver.settings.config import Config
-from evolver.setup import components
+from evolver.setup import components, executors
 from evolver.setup.hosts import stop_in_full
 from evolver.state import History
 from evolver.store.files import remove
@@ -41,7 +41,7 @@ def start_project(
     history = history or History(workspace)
     environ = {name: value for name, value in project_environment(workspace).items() if name not in unset}
     with ExitStack() as stack:
-        host = components.join_cluster(config, stack, on_event)
+        host = executors.join_cluster(config, stack, on_event)
         services = stack.enter_context(
             open_services(config, environ, on_event, workspace=workspace, host=host)
         )
@@ -50,7 +50,7 @@ def start_project(
         project = _start_parts(history, config, services, stack)
         if history.records:
             project.scheduler.fit_jobs(history.baseline.load)
-        components.tell_of_weak_sandbox(project.executor, config, history, services)
+        executors.tell_of_weak_sandbox(project.executor, config, history, services)
         try:
             yield project
         except HostsWanted as stop:
@@ -60,7 +60,7 @@ def start_project(
 def _start_parts(history: History, config: Config, services: Services, stack: ExitStack) -> Project:
     workspace, gateway, report = history.workspace, services.gateway, services.report
     with report.busy("starting the workers"):
-        executor = stack.enter_context(closing(components.make_executor(config, history, services)))
+        executor = stack.enter_context(closing(executors.make_executor(config, history, services)))
     stack.callback(gateway.close)  # first, so that no run waits on a call while it is ended
     conditions = ConditionsWatch(workspace, config.harness.command, services.sandbox, gateway)
     preparer = Preparer(

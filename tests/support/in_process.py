@@ -16,7 +16,7 @@ from pathlib import Path
 
 import evolver
 from evolver.search import roles
-from evolver.setup import components
+from evolver.setup import components, executors
 from evolver.types.calls import Metering, ModelCall
 from evolver.types.history import Authorship
 from evolver.types.runs import Connections, Execution
@@ -151,10 +151,10 @@ class Loop:
         """In place of the built-in `exact`."""
         self.proposer = InProcessProposer(lambda assignment: None)
         built_in = components.make_scorer
-        monkeypatch.setattr(components, "make_executor", lambda *_: InProcessExecutor(self))
+        monkeypatch.setattr(executors, "make_executor", lambda *_: InProcessExecutor(self))
         monkeypatch.setattr(components, "make_scorer", lambda *args: self.scorer or built_in(*args))
         monkeypatch.setattr(roles, "_command_proposer", lambda *_: self.proposer)
-        monkeypatch.setattr("evolver.setup.init.inputs.detect_stack", lambda *_: {})
+        monkeypatch.setattr("evolver.setup.init.found_settings.detect_stack", lambda *_: {})
         monkeypatch.setattr("os.fsync", lambda _: None)
         # A busy machine's stall would pass for a pause, and run a task again.
         monkeypatch.setattr("evolver.measure.scheduler.PAUSE_SEC", float("inf"))

@@ -9,7 +9,7 @@ from evolver.run.intake.file_filter import FileFilter
 from evolver.run.intake.harness import HarnessSource
 from evolver.run.intake.imports import TOO_LARGE, import_root, needed_files
 from evolver.settings.options import InitOptions
-from evolver.setup.init.sources import build_scripts
+from evolver.setup.init.own_harness import build_scripts
 from evolver.setup.repository import Export
 
 _MOST_FILES = 1000

@@ -11,7 +11,7 @@ from evolver.settings.file import NAME
 from evolver.settings.options import InitOptions
 from evolver.setup.compare.ignored import copy_in_needed, lacking_paths
 from evolver.setup.init.inputs import Inputs
-from evolver.setup.init.sources import read_harness
+from evolver.setup.init.own_harness import read_harness
 from evolver.setup.repository import Export, Repository
 from evolver.store.folder import Workspace
 from evolver.store.programs import digest_path

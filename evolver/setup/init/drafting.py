@@ -16,7 +16,7 @@ from evolver.run.intake.stack import detect_stack
 from evolver.run.sandbox.files import read_plain
 from evolver.search.proposers.drafter import Drafter, choose_drafter
 from evolver.setup.init.draft_prompt import draft_prompt
-from evolver.setup.init.sources import DRAFT, require_free_name
+from evolver.setup.init.own_harness import DRAFT, require_free_name
 from evolver.store.files import FOLDER, encode, remove, write_atomic, write_json
 from evolver.store.folder import Workspace
 from evolver.store.journal import Journal

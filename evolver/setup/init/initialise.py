@@ -30,6 +30,7 @@ from evolver.setup.init.layout import (
     text_to_save,
     write_earlier_tasks,
 )
+from evolver.setup.init.own_harness import check_harness_options
 from evolver.setup.init.reliability import (
     MAX_GRADED,
     PAIRWISE_TRIAL_CALLS,
@@ -38,7 +39,6 @@ from evolver.setup.init.reliability import (
     most_noise_runs,
     try_pairwise_judge,
 )
-from evolver.setup.init.sources import check_harness_options
 from evolver.setup.starting import start_project
 from evolver.store.files import FOLDER, remove
 from evolver.store.folder import UNFINISHED, NewerFormat, Workspace

@@ -15,7 +15,7 @@ from evolver.settings.options import InitOptions, split_eval
 from evolver.setup.init.doubts import A_FEW, exposed_tasks, field_doubts, note_caveats
 from evolver.setup.init.drafting import DRAFT_CAVEAT
 from evolver.setup.init.inputs import Inputs
-from evolver.setup.init.sources import read_harness
+from evolver.setup.init.own_harness import read_harness
 from evolver.setup.init.unlabelled import KeptInputs
 from evolver.store.files import read_bytes
 from evolver.store.folder import Workspace

@@ -7,6 +7,6 @@ from tests.support.indexed import Indexed
 def indexed(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setattr("evolver.setup.init.inputs.detect_stack", lambda *_: {})
+    monkeypatch.setattr("evolver.setup.init.found_settings.detect_stack", lambda *_: {})
     monkeypatch.setattr("os.fsync", lambda _: None)
     return Indexed(tmp_path / "project")
