@@ -37,6 +37,7 @@ from evolver.suites.scenario import (
     AGENTS_AT_ONCE,
     AS_ROOT,
     OUTPUTS,
+    Scenario,
     cannot_bypass,
     check_agent,
     env_of,
@@ -84,13 +85,13 @@ class SuiteRun:
             (case.id, cell.label): {} for case, cell in suite.pairs()
         }
         self._tallies: dict[tuple[str, str], CellReport] = {}
-        self._mask = (services.mask | secrets_within(self._open_to_agents())).without_words
+        self._mask = services.mask.without_words
 
     def finish(self, output: Path | None, resume: bool) -> SuiteReport:
         """Runs what is missing. On any stop it stores what has finished, even where no file was asked for."""
         if resume and not output:
             raise InputError("--resume needs the report to go on with.", "Name it with --output.")
-        self._check(output)
+        self._prepare(output)
         if resume and output and output.exists():
             self._keep_from(files.read_report(output))
             self._services.report.with_spend("note", f"Kept {self._done} finished repetitions from {output}.")
@@ -114,15 +115,15 @@ class SuiteRun:
     def _done(self) -> int:
         return sum(map(len, self._runs.values()))
 
-    def _open_to_agents(self) -> Iterator[Path]:
+    def _open_to_agents(self, scenarios: Iterable[Scenario]) -> Iterator[Path]:
         yield from map(Path, self._services.sandbox.read)
-        for pair in self._suite.pairs():
-            scenario = self._suite.scenario(*pair)
+        for scenario in scenarios:
             yield from scenario.paths()
             if "cwd" not in scenario.options:
                 yield Path.cwd()
 
-    def _check(self, output: Path | None) -> None:
+    def _prepare(self, output: Path | None) -> None:
+        """Refuses what cannot run, and finds the secrets that the agents could read."""
         suite, environ, say = self._suite, self._services.environ, self._services.report.with_spend
         suite.check_ready(environ)
         scenarios = [suite.scenario(*pair) for pair in suite.pairs()]
@@ -137,6 +138,7 @@ class SuiteRun:
             say("warning", "The agent runs unconfined: it can read and change whatever you can.")
         if any(map(cannot_bypass, scenarios)):
             say("warning", AS_ROOT)
+        self._mask |= secrets_within(self._open_to_agents(scenarios)).without_words
 
     def _keep_from(self, earlier: SuiteReport) -> None:
         """Checks the kept runs against today's assertions. Those lost to the provider run again."""
@@ -189,10 +191,11 @@ class SuiteRun:
             trace = trace_of(mask.value(view), scenario.agent, case.prompt, time.time_ns(), labels)
             files.write(self._traces / trace_name(case.id, cell.label, index), json.dumps(trace))
         result = AdapterResult(view=view, raw_events=tuple(seen[0].events))
-        if MASKED in repr(mask.value(result)):
-            result = AdapterResult(view=view)  # A stream can cut a secret into pieces, which no mask finds.
         run = run.model_copy(update={"adapter_result": result})
         masked: Repetition = mask.value(_checked(run, case, scenario.agent))
+        if masked.view and MASKED in repr(masked.adapter_result):
+            # A stream can cut a secret into pieces, which no mask finds.
+            return masked.model_copy(update={"adapter_result": AdapterResult(view=masked.view)})
         return masked
 
     def _report(self, output: Path | None) -> SuiteReport:

@@ -65,6 +65,6 @@ def lacking_paths(
     lacking = {path for path in named if path.suffix != ".log"}.difference(harness.files.values())
     if not lacking:
         return set()
-    held = {step for file in FileFilter(root, (), ()).walk(root) for step in (file, *file.parents)}
-    held |= {step for file in harness.files.values() for step in (file, *file.parents)}
+    present = {*FileFilter(root, (), ()).walk(root), *harness.files.values()}
+    held = {step for file in present for step in (file, *file.parents)}
     return {min({path, *path.parents} - held) for path in lacking - held}
